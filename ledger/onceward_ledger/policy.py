@@ -1,0 +1,55 @@
+"""What the relying party pins. The rules read nothing else but the books."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from onceward_schemas.action_types import ActionType
+from onceward_schemas.keys import SealingKey, SigningKey
+from onceward_schemas.trust import Trust
+
+Seconds = Annotated[float, Field(gt=0, le=366 * 86400)]
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    command_age_seconds: Seconds = 60
+    """A spend that waited on its topic for longer is refused: its agent has moved on."""
+    reservation_seconds: Seconds = 120
+    hold_seconds: Seconds = 15 * 60
+    approval_seconds: Seconds = 24 * 3600
+    first_pause_seconds: Seconds = 2
+    """The pause before an offer or a look-up is repeated. It doubles each time."""
+    reconcile_seconds: Seconds = 30 * 86400
+    """How long after entry the ledger keeps asking for look-ups."""
+    delegation_depth: Annotated[int, Field(ge=0, le=32)] = 8
+
+    def pause(self, repeats: int, at_most: timedelta) -> timedelta:
+        return min(timedelta(seconds=self.first_pause_seconds * 2 ** min(repeats, 20)), at_most)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Which adapter runs an action type, and which admission domain its operations join."""
+
+    adapter: str
+    domain: str
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    state_domain: str
+    partitions: int
+    trust: Trust
+    limits: Limits
+    action_types: Mapping[str, ActionType]
+    routes: Mapping[str, Route]
+    adapter_keys: Mapping[str, str]
+    """By adapter: the key that the ledger shares with its workers."""
+    ledger_key: SigningKey
+    delegation_key: SigningKey
+    sealing_key: SealingKey

@@ -1,0 +1,52 @@
+"""Whose signatures count, by role. Each role is a list, and an empty list trusts nobody."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, TypeVar, get_args
+
+from pydantic import AwareDatetime, ConfigDict
+
+from onceward_schemas.model import Bytes32, Model, Name
+
+Privilege = Literal["read", "freeze", "restore", "revoke", "suspend", "allowance", "resolve"]
+
+
+class PinnedKey(Model):
+    model_config = ConfigDict(strict=False)  # typed by people, in TOML or the environment
+
+    name: Name
+    key: Bytes32
+    expires_at: AwareDatetime | None = None
+
+    def is_live(self, now: datetime) -> bool:
+        return self.expires_at is None or now < self.expires_at
+
+
+class OperatorKey(PinnedKey):
+    may: tuple[Privilege, ...] = get_args(Privilege)
+
+
+class Trust(Model):
+    model_config = ConfigDict(strict=False)
+
+    issuers: tuple[PinnedKey, ...] = ()
+    """Sign the receipts of root capabilities. The name is the receipt's `issuer`."""
+    authorizers: tuple[PinnedKey, ...] = ()
+    """Sign the authorization to issue a root capability."""
+    delegators: tuple[PinnedKey, ...] = ()
+    """The ledger's keys for the receipts and authorizations of children."""
+    operators: tuple[OperatorKey, ...] = ()
+    approvers: tuple[PinnedKey, ...] = ()
+    ledger: tuple[PinnedKey, ...] = ()
+    """Sign events, replies and offers. What they signed stays valid, so they don't expire."""
+
+    @property
+    def ledger_keys(self) -> frozenset[str]:
+        return frozenset(pinned.key for pinned in self.ledger)
+
+
+Pinned = TypeVar("Pinned", bound=PinnedKey)
+
+
+def find(role: Iterable[Pinned], key: str) -> Pinned | None:
+    return next((pinned for pinned in role if pinned.key == key), None)

@@ -1,0 +1,1 @@
+"""What runs: the writer, the worker, the local stack and the command line."""

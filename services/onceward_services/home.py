@@ -1,0 +1,133 @@
+"""The folder that holds one deployment's settings, keys and local data."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+from pydantic import TypeAdapter, ValidationError
+
+from onceward.deployment import Deployment
+from onceward_ledger.policy import Policy, Route
+from onceward_schemas.action_types import BUILT_IN, ActionType
+from onceward_schemas.keys import SealingKey, SigningKey
+from onceward_schemas.model import explain
+from onceward_services.settings import Settings
+
+PINNED_TYPES = TypeAdapter(list[ActionType])
+
+
+class SetupError(Exception):
+    """The machine or the home isn't as it must be. The message says what to do."""
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        folder = os.environ.get("ONCEWARD_HOME") or platformdirs.user_data_dir("onceward")
+        return cls(Path(folder).expanduser().absolute())
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "onceward.toml"
+
+    @property
+    def action_types_file(self) -> Path:
+        """The pinned action types that aren't built in. The writer imports no adapter's code."""
+        return self.path / "action-types.json"
+
+    def key_file(self, name: str) -> Path:
+        return self.path / "keys" / f"{name}.key"
+
+    def secret(self, name: str) -> str:
+        try:
+            return self.key_file(name).read_text().strip()
+        except OSError as error:
+            raise SetupError(f"Can't read the {name} key: {error}.") from None
+
+    def signing_key(self, name: str) -> SigningKey:
+        return SigningKey(self.secret(name))
+
+    def adapter_key(self, adapter: str) -> str:
+        return self.secret(f"adapter-{adapter}")
+
+    @cached_property
+    def settings(self) -> Settings:
+        try:
+            return Settings(**tomllib.loads(self.settings_file.read_text("utf-8-sig")))
+        except FileNotFoundError:
+            raise SetupError(
+                f"There is no {self.settings_file}. Run `onceward up`, or set ONCEWARD_HOME."
+            ) from None
+        except ValidationError as error:
+            raise SetupError(f"{self.settings_file}: {explain(error)}") from None
+        except (OSError, ValueError) as error:
+            raise SetupError(f"{self.settings_file}: {error}") from None
+
+    @cached_property
+    def action_types(self) -> dict[str, ActionType]:
+        file = self.action_types_file
+        try:
+            pinned = PINNED_TYPES.validate_json(file.read_bytes()) if file.exists() else []
+        except ValidationError as error:
+            raise SetupError(f"{file}: {explain(error)}") from None
+        return {action_type.name: action_type for action_type in pinned} | dict(BUILT_IN)
+
+    def deployment(self) -> Deployment:
+        settings = self.settings
+        return Deployment(
+            state_domain=settings.state_domain,
+            partitions=settings.partitions,
+            kafka=settings.kafka,
+            ledger_keys=tuple(sorted(settings.trust.ledger_keys)),
+            sealing_key=settings.sealing_key,
+            action_types=tuple(self.action_types.values()),
+        )
+
+    def postgres_login(self) -> tuple[str, str | None]:
+        """The DSN and the password."""
+        postgres = self.settings.postgres
+        if postgres is None:
+            raise SetupError(f"{self.settings_file} needs a [postgres] section with a dsn.")
+        if postgres.password_file is None:
+            return postgres.dsn, None
+        return postgres.dsn, (self.path / postgres.password_file).read_text().strip()
+
+    def routes(self) -> dict[str, Route]:
+        routes: dict[str, Route] = {}
+        for adapter, section in self.settings.adapters.items():
+            for name in section.action_types:
+                if name not in self.action_types:
+                    raise SetupError(f"[adapters.{adapter}] names the unknown action type {name}.")
+                if name in routes:
+                    raise SetupError(
+                        f"Both [adapters.{routes[name].adapter}] and [adapters.{adapter}] name "
+                        f"{name}. Remove it from one."
+                    )
+                routes[name] = Route(adapter, section.domain or adapter)
+        return routes
+
+    def policy(self) -> Policy:
+        """All that a writer decides by. Reads the ledger's private keys."""
+        settings = self.settings
+        ledger_key = self.signing_key("ledger")
+        if ledger_key.public not in settings.trust.ledger_keys:
+            raise SetupError(f"Pin the ledger's key, {ledger_key.public}, under [[trust.ledger]].")
+        return Policy(
+            state_domain=settings.state_domain,
+            partitions=settings.partitions,
+            trust=settings.trust,
+            limits=settings.limits,
+            action_types=self.action_types,
+            routes=self.routes(),
+            adapter_keys={adapter: self.adapter_key(adapter) for adapter in settings.adapters},
+            ledger_key=ledger_key,
+            delegation_key=self.signing_key("delegation"),
+            sealing_key=SealingKey(self.secret("sealing")),
+        )

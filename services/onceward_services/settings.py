@@ -1,0 +1,76 @@
+"""`onceward.toml`, and the `ONCEWARD_*` variables that override it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from onceward.deployment import KafkaSettings
+from onceward_ledger.policy import Limits, Seconds
+from onceward_schemas.model import Bytes32, Name, Slug
+from onceward_schemas.trust import Trust
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class PostgresSettings(Section):
+    dsn: str = Field(repr=False)
+    password_file: Path | None = None
+    """Relative to the home."""
+
+
+class AdapterSettings(Section):
+    kind: str
+    """The name of an entry point in the group `onceward.adapters`."""
+    action_types: tuple[str, ...] = ()
+    domain: Slug | None = None
+    """The admission domain of its operations. The default is the adapter's name."""
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class WorkerSettings(Section):
+    slots: Annotated[int, Field(ge=1, le=10_000)] = 128
+    """Calls in flight for each adapter, and so the most that one crash can leave unknown."""
+    dispatch_window_seconds: Annotated[Seconds, Field(le=3600)] = 30
+    patience_seconds: Seconds = 10
+    """How long an operation waits for an unreachable provider before it is withdrawn."""
+    breaker_failures: Annotated[int, Field(ge=1)] = 5
+    breaker_declines: Annotated[int, Field(ge=1)] = 20
+    breaker_pause_seconds: Seconds = 15
+    callback_host: str = "127.0.0.1"
+    callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        frozen=True,
+        extra="forbid",
+        hide_input_in_errors=True,
+        env_prefix="ONCEWARD_",
+        env_nested_delimiter="__",
+    )
+
+    state_domain: Name
+    partitions: Annotated[int, Field(ge=1, le=1024)] = 4
+    sealing_key: Bytes32
+    """The public key to which holders seal a preimage."""
+    kafka: KafkaSettings
+    postgres: PostgresSettings | None = None
+    trust: Trust = Trust()
+    limits: Limits = Limits()
+    worker: WorkerSettings = WorkerSettings()
+    adapters: dict[Slug, AdapterSettings] = Field(default_factory=dict)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
