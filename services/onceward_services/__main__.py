@@ -1,0 +1,4 @@
+from onceward_services.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The local stack: a home, and its Postgres, Kafka and services as processes on loopback."""

@@ -1,0 +1,109 @@
+"""A one-node Kafka of the home's own: on loopback, and syncing each write to disk."""
+
+import secrets
+import shutil
+import socket
+import struct
+from pathlib import Path
+
+from onceward_services.stack import programs
+from onceward_services.stack.files import move_into_place, write_private
+from onceward_services.stack.jars import java_environment, kafka_jars
+from onceward_services.stack.ports import LOOPBACK, require_free
+from onceward_services.stack.server import Server
+
+_PROPERTIES = """\
+# Written again at each start.
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@{host}:{controller_port}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}
+# Relative, since Kafka would split the home's path at a comma.
+log.dirs={data}
+
+# Kafka otherwise acknowledges before it syncs, and one node has no replica to fall back on.
+log.flush.interval.messages=1
+auto.create.topics.enable=false
+
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+log.cleaner.dedupe.buffer.size=8388608
+# After a crash, the node waits this long for its own old registration to lapse.
+broker.session.timeout.ms=3000
+broker.heartbeat.interval.ms=500
+"""
+
+_JVM_OPTIONS = (
+    "-Xms128m",
+    "-Xmx512m",
+    # On a heap this small its pauses are short, and it needs less memory and CPU than G1.
+    "-XX:+UseSerialGC",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-XX:-UsePerfData",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
+)
+
+# Length, then ApiVersions (18), version 0, correlation id 1 and no client id.
+_API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)
+
+
+class Kafka(Server):
+    role = "kafka"
+
+    def __init__(self, root: Path, port: int, controller_port: int) -> None:
+        super().__init__(root)
+        self.port = port
+        self.controller_port = controller_port
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return f"{LOOPBACK}:{self.port}"
+
+    def _spawn(self) -> None:
+        java: list[str | Path] = [programs.java(), *_JVM_OPTIONS, "-cp", kafka_jars() / "*"]
+        require_free(self.port, "Kafka")
+        require_free(self.controller_port, "Kafka's controller")
+        if not (self.folder / "data").exists():
+            self._format(java)
+        command = [*java, "kafka.Kafka", self._write_properties("data")]
+        self.daemon.spawn(command, cwd=self.folder, env=java_environment(), umask=0o077)
+
+    def _format(self, java: list[str | Path]) -> None:
+        draft = self.folder / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        command = [
+            *java,
+            "kafka.tools.StorageTool",
+            "format",
+            f"--cluster-id={secrets.token_urlsafe(16)}",
+            f"--config={self._write_properties(draft.name)}",
+        ]
+        self.daemon.run_first(command, cwd=self.folder, env=java_environment(), umask=0o077)
+        move_into_place(draft, self.folder / "data")
+
+    def _write_properties(self, data: str) -> str:
+        name = "server.properties"
+        text = _PROPERTIES.format(
+            host=LOOPBACK, port=self.port, controller_port=self.controller_port, data=data
+        )
+        write_private(self.folder / name, text)
+        return name
+
+    def _answers(self) -> bool:
+        """The port opens early, but a broker answers only once it has recovered its logs."""
+        try:
+            with socket.create_connection((LOOPBACK, self.port), timeout=1) as connection:
+                connection.sendall(_API_VERSIONS_REQUEST)
+                return bool(connection.recv(65_536))
+        except OSError:
+            return False

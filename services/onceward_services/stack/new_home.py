@@ -1,0 +1,52 @@
+"""What a new home starts with: its keys, and an `onceward.toml` that trusts them."""
+
+import secrets
+from collections.abc import Mapping
+from importlib import resources
+from string import Template
+from urllib.parse import urlsplit
+
+import tomlkit
+from tomlkit import TOMLDocument
+
+from onceward_schemas.keys import SealingKey, SigningKey, new_secret
+from onceward_services.home import Home
+from onceward_services.stack.files import write_private
+
+_SIGNERS = ("ledger", "delegation", "issuer", "authorizer", "operator", "approver")
+
+
+def new_keys() -> dict[str, str]:
+    return {name: new_secret() for name in (*_SIGNERS, "sealing", "postgres")}
+
+
+def new_settings(
+    keys: Mapping[str, str], *, kafka: str, postgres: str, callback_port: int
+) -> TOMLDocument:
+    template = resources.files(__package__).joinpath("onceward.toml.in").read_text("utf-8")
+    document = tomlkit.parse(
+        Template(template).substitute(
+            {name: SigningKey(keys[name]).public for name in _SIGNERS},
+            sealing=SealingKey(keys["sealing"]).public,
+            state_domain=f"onceward-{secrets.token_hex(8)}",
+            callback_port=callback_port,
+        )
+    )
+    point_at(document, kafka=kafka, postgres=postgres)
+    return document
+
+
+def point_at(document: TOMLDocument, *, kafka: str | None, postgres: str | None) -> None:
+    """Name the servers that are given, and leave the others as they are."""
+    if kafka is not None:
+        document.setdefault("kafka", {})["bootstrap_servers"] = kafka
+    if postgres is not None:
+        section = document.setdefault("postgres", {})
+        section["dsn"] = postgres
+        if urlsplit(postgres).password is not None:
+            section.pop("password_file", None)
+
+
+def save_keys(home: Home, keys: Mapping[str, str]) -> None:
+    for name, secret in keys.items():
+        write_private(home.key_file(name), f"{secret}\n")

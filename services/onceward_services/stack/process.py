@@ -1,0 +1,166 @@
+"""A background process that outlives the command that started it, and that later ones can find."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from onceward_services.home import SetupError
+from onceward_services.stack.files import private_folder, write_private
+
+START_SECONDS = 180
+_LOG_BYTES_KEPT = 32 * 1024 * 1024
+_LINUX_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+Command = Sequence[str | Path]
+
+
+class Record(BaseModel):
+    pid: int
+    identity: str
+    """Tells the process from a later one with its pid."""
+    configuration: str
+    """A digest of what it was started with."""
+
+
+class Daemon:
+    """The process called `name` under `root`, with `run/NAME.json` and `logs/NAME.log`."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self.name = name
+        self.log_file = root / "logs" / f"{name}.log"
+        self.record_file = root / "run" / f"{name}.json"
+        self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+
+    @property
+    def record(self) -> Record | None:
+        """The last process started, whether or not it still runs."""
+        try:
+            return Record.model_validate_json(self.record_file.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        process = self._find()
+        return process.pid if process else None
+
+    def run_first(self, command: Command, **options: Any) -> None:
+        """Run a step that prepares for the process, to its end, into the same log."""
+        with self._open_log() as log:
+            step = subprocess.run(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
+            )
+        if step.returncode != 0:
+            raise self.failure(f"Setting up {self.name} failed.")
+
+    def spawn(self, command: Command, *, configuration: str = "", **options: Any) -> None:
+        private_folder(self.record_file.parent)
+        with self._open_log() as log:
+            self._child = child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **options,
+            )
+        try:
+            identity = self._identity(psutil.Process(child.pid))
+            record = Record(pid=child.pid, identity=identity, configuration=configuration)
+            write_private(self.record_file, record.model_dump_json())
+        except BaseException:
+            child.kill()  # without its record, nobody could ever stop it
+            raise
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        """Raises `SetupError`, with the end of the log, if it dies or takes too long."""
+        deadline = time.monotonic() + START_SECONDS
+        while self.pid is not None:
+            if is_ready():
+                return
+            if time.monotonic() > deadline:
+                raise self.failure(f"The {self.name} process isn't ready after {START_SECONDS} s.")
+            time.sleep(0.05)
+        raise self.failure(f"The {self.name} process stopped before it was ready.")
+
+    def send(self, number: signal.Signals) -> None:
+        """Signal it, if it is running."""
+        if process := self._find():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def ask_to_stop(self, number: signal.Signals = signal.SIGTERM) -> None:
+        self.send(number)
+        self.send(signal.SIGCONT)  # a suspended process can't act on the request
+
+    def wait_or_kill(self, seconds: float) -> None:
+        if not wait_for(lambda: self.pid is None, seconds):
+            self.kill()
+
+    def kill(self) -> None:
+        """SIGKILL. Returns when the process has gone."""
+        self.send(signal.SIGKILL)
+        if not wait_for(lambda: self.pid is None, 30):
+            raise SetupError(f"The {self.name} process, {self.pid}, won't end even when killed.")
+
+    def failure(self, what: str) -> SetupError:
+        with self.log_file.open("rb") as log:
+            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - 16_384))
+            lines = log.read().decode(errors="replace").splitlines()
+        # A Java stack trace would push its own cause out of sight.
+        telling = [line for line in lines if line.strip() and not line.startswith("\tat ")]
+        tail = "".join(f"\n  {line[:500]}" for line in telling[-12:])
+        return SetupError(f"{what} Its log is {self.log_file}{tail}")
+
+    def _open_log(self) -> BinaryIO:
+        private_folder(self.log_file.parent)
+        if self.log_file.exists() and self.log_file.stat().st_size > _LOG_BYTES_KEPT:
+            self.log_file.replace(self.log_file.with_suffix(".log.old"))
+        self.log_file.touch(0o600)
+        self._log_start = self.log_file.stat().st_size
+        return self.log_file.open("ab")
+
+    def _find(self) -> psutil.Process | None:
+        record = self.record
+        if record is None:
+            return None
+        try:
+            process = psutil.Process(record.pid)
+            if self._identity(process) != record.identity:
+                return None
+            # A killed JVM looks dead while its other threads still hold its ports.
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                return process
+        except (psutil.NoSuchProcess, psutil.AccessDenied):
+            return None
+        with suppress(ChildProcessError):
+            os.waitpid(record.pid, os.WNOHANG)
+        return None
+
+    def _identity(self, process: psutil.Process) -> str:
+        # The folder is part of it so that a copy of a home doesn't stop the original.
+        folder = self.record_file.parent.stat().st_ino
+        if not _LINUX_BOOT_ID.exists():
+            return f"{folder} {process.create_time():.2f}"
+        # On Linux the creation time moves whenever the clock is set. The time since boot doesn't.
+        since_boot = process.create_time() - psutil.boot_time()
+        return f"{folder} {_LINUX_BOOT_ID.read_text().strip()} {since_boot:.2f}"
+
+
+def wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
