@@ -1,0 +1,16 @@
+"""Canonical Action Identifiers, by revision 05 of draft-schrock-canonical-action-identifier.
+
+Section numbers in this package are that draft's. Bad input gives reasons, never an exception.
+"""
+
+from onceward_schemas.caid.identifiers import (
+    Caid,
+    Computed,
+    Detail,
+    Verified,
+    compute,
+    parse,
+    verify,
+)
+
+__all__ = ["Caid", "Computed", "Detail", "Verified", "compute", "parse", "verify"]

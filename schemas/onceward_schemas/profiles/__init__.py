@@ -1,0 +1,1 @@
+"""The scope profiles that the ledger enforces. `scopes` is the way to use them."""
