@@ -26,6 +26,8 @@ _CLAUSE = re.compile(
     re.DOTALL,
 )
 _LIST_ITEM = re.compile(r"""\s*+("[^"]*"\s*|'[^']*'\s*|[^,]*),""")
+_QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
+_ANOTHER_CLAUSE = re.compile(r"[<>]|\^=|[\s,;][\w.]+ ?=|\s(?i:and|or) [\w.]+ (?i:in)\s")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,15})")
 _BOOLEANS = {"true": True, "false": False}
 _FORMS = "Write 'supplier=acme', 'total<=500', 'region in eu,us' or 'sku^=OFF-'."
@@ -70,6 +72,12 @@ def scope_from_text(
         clause = _CLAUSE.fullmatch(text.strip())
         if clause is None:
             raise _invalid(f"{shown(text)} is not a constraint. {_FORMS}")
+        # Read as a value, the second half of 'region in eu,us and total<=500' would bind nothing.
+        if _ANOTHER_CLAUSE.search(_QUOTED.sub("", clause["value"])):
+            raise _invalid(
+                f"{shown(text)} looks like more than one constraint. Give each on its own, or put "
+                "the value in quotes."
+            )
         if clause["type"] and clause["type"] not in scope:
             raise _invalid(f"{shown(text)} names a type that is not among {listed(scope)}.")
         for name in [clause["type"]] if clause["type"] else list(scope):
@@ -147,8 +155,7 @@ def _read(
             raise _invalid(f"<= is for numbers, which {shown(path)} is not. Use =, in or ^=.")
         if field is None:
             return at_most(path, int(text) if _INTEGER.fullmatch(text) else text)
-        limit = _values(text, field, action_type, budget)[-1]
-        return at_most(path, limit)
+        return at_most(path, _values(text, field, action_type, budget)[-1])
 
     is_number = field is not None and field.type in ("integer", "amount-string")
     if not sign and is_number and re.search(r"[0-9],[0-9]{3}(?![0-9])", text):
@@ -173,7 +180,9 @@ def _values(text: str, field: ActionField, action_type: ActionType, budget: Amou
     value: Scalar = text
     if field.name == action_type.amount_field:
         amount = Amount.parse(text, like=budget)
-        return [*_spellings(amount.decimal)] if field.type == "amount-string" else [amount.amount]
+        if field.type == "integer":
+            return [amount.amount]
+        return _spellings(amount.decimal, budget.scale)
     if field.type == "integer" and _INTEGER.fullmatch(text):
         value = int(text)
     elif field.type == "boolean":
@@ -182,17 +191,17 @@ def _values(text: str, field: ActionField, action_type: ActionType, budget: Amou
         value = text.upper()
     if not action_type.accepts(field.name, value):
         raise _invalid(f"{shown(field.name)} can't be {shown(text)}. It must be {field.expected}.")
-    if field.type == "amount-string":
-        whole, _, fraction = text.partition(".")
-        return [*_spellings(f"{whole}.{fraction.ljust(budget.scale, '0')}".removesuffix("."))]
-    return [value]
+    return _spellings(text, budget.scale) if field.type == "amount-string" else [value]
 
 
-def _spellings(decimal: str) -> list[str]:
-    """From "500.00": "500", "500.0" and "500.00"."""
-    if "." not in decimal or not decimal.endswith("0"):
-        return [decimal]
-    return [*_spellings(decimal[:-1].removesuffix(".")), decimal]
+def _spellings(decimal: str, scale: int) -> list[Scalar]:
+    """From "500" and 2: "500", "500.0" and "500.00"."""
+    whole, _, fraction = decimal.partition(".")
+    fraction = fraction.rstrip("0")
+    return [
+        f"{whole}.{fraction.ljust(places, '0')}".removesuffix(".")
+        for places in range(len(fraction), max(scale, len(fraction)) + 1)
+    ]
 
 
 def _guess(text: str, path: str) -> Scalar:
