@@ -106,6 +106,10 @@ class BadCallback(Exception):
     """From `read_callback`: forged, stale or unreadable."""
 
 
+class BadAdapter(Exception):
+    """An adapter can't be set up. The message names the cause and what to do."""
+
+
 class Adapter(ABC, Generic[Request]):
     """One provider's effect boundary. A worker calls it for many operations at once.
 

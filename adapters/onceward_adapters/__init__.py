@@ -1,0 +1,37 @@
+"""Adapters: the only code that calls a provider. See docs/adapters/README.md."""
+
+from onceward_adapters.function import effect
+from onceward_adapters.interface import (
+    Adapter,
+    BadAdapter,
+    BadCallback,
+    Call,
+    Callback,
+    CallbackAnswer,
+    Confirmed,
+    Declined,
+    Finding,
+    NotReady,
+    NotSent,
+    Outcome,
+    Unfit,
+    Unknown,
+)
+
+__all__ = [
+    "Adapter",
+    "BadAdapter",
+    "BadCallback",
+    "Call",
+    "Callback",
+    "CallbackAnswer",
+    "Confirmed",
+    "Declined",
+    "Finding",
+    "NotReady",
+    "NotSent",
+    "Outcome",
+    "Unfit",
+    "Unknown",
+    "effect",
+]

@@ -1,0 +1,111 @@
+"""One HTTP/1.1 connection, on which h11 does the talking. It never sends a request twice."""
+
+import asyncio
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import h11
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    headers: Mapping[str, str]
+    """Names are in lower case."""
+    body: bytes | None
+    """None if it was too large, too slow, cut short or badly compressed."""
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, max_body: int, on_hang_up: Callable[["Connection"], None]) -> None:
+        self._max_body = max_body
+        self._on_hang_up = on_hang_up
+        self._http = h11.Connection(h11.CLIENT)
+        self._whole: asyncio.Future[bool] | None = None
+        self._head: h11.Response | None = None
+        self._body = bytearray()
+
+    @property
+    def is_ready(self) -> bool:
+        return self._http.our_state is h11.IDLE and not self._transport.is_closing()
+
+    async def exchange(self, head: h11.Request, body: bytes, deadline: float) -> Answer | None:
+        """Send a request. None means that not even a status came back before the deadline."""
+        self._whole = asyncio.get_running_loop().create_future()
+        events = head, h11.Data(body), h11.EndOfMessage()
+        whole = False
+        try:
+            self._transport.write(b"".join(self._http.send(event) or b"" for event in events))
+            async with asyncio.timeout_at(deadline):
+                whole = await self._whole
+        except TimeoutError:
+            pass
+        finally:
+            unasked, ended = self._http.trailing_data
+            if whole and self._http.our_state is h11.DONE and not (unasked or ended):
+                self._http.start_next_cycle()
+            else:
+                self._transport.abort()
+        return self._take_answer(whole)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._whole is None or self._whole.done():
+            self._transport.abort()  # unasked, such as a 408: it must not answer the next request
+            return
+        self._http.receive_data(data)
+        if (whole := self._read()) is not None:
+            self._whole.set_result(whole)
+
+    def eof_received(self) -> None:
+        self.data_received(b"")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._whole is not None and not self._whole.done():
+            self._whole.set_result(False)
+        self._on_hang_up(self)
+
+    def _read(self) -> bool | None:
+        """Whether the answer came whole, or None while more may come."""
+        try:
+            while (event := self._http.next_event()) is not h11.NEED_DATA:
+                if isinstance(event, h11.Response):
+                    self._head = event
+                elif isinstance(event, h11.Data):
+                    self._body += event.data
+                    if len(self._body) > self._max_body:
+                        return False
+                elif not isinstance(event, h11.InformationalResponse):
+                    return isinstance(event, h11.EndOfMessage)
+        except h11.RemoteProtocolError:
+            return False
+        return None
+
+    def _take_answer(self, whole: bool) -> Answer | None:
+        head, body = self._head, bytes(self._body) if whole else None
+        self._head, self._body = None, bytearray()
+        if head is None:
+            return None
+        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        if body and headers.get("content-encoding", "identity").lower() != "identity":
+            body = _inflate(body, self._max_body)
+        return Answer(head.status_code, headers, body)
+
+
+def _inflate(body: bytes, limit: int) -> bytes | None:
+    """Some servers compress although they were asked not to."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or deflate
+    try:
+        plain = inflater.decompress(body, limit + 1)
+    except zlib.error:
+        return None
+    return plain if inflater.eof and len(plain) <= limit else None

@@ -1,0 +1,84 @@
+"""An adapter's options, as `onceward.toml` gives them. Credentials come from the environment."""
+
+import os
+import re
+from collections.abc import Mapping
+from ipaddress import ip_address
+from typing import Annotated, Any, Self
+
+import httpx
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from onceward_adapters.interface import BadAdapter
+from onceward_schemas.model import as_text
+
+
+def _provider_url(text: str) -> str:
+    """Its errors never quote the URL, which might hold a credential."""
+    try:
+        url = httpx.URL(text.strip())
+    except httpx.InvalidURL:
+        raise ValueError("this is not a URL") from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("write the whole URL, such as https://supplier.example/orders")
+    if url.port is not None and not 0 < url.port < 65536:
+        raise ValueError("a port is a number from 1 to 65535")
+    if url.userinfo:
+        raise ValueError("take the user and password out, and put them in the environment")
+    if url.scheme == "http" and not _is_loopback(url.host):
+        raise ValueError("plain http:// is for loopback only, so use https://")
+    return text.strip()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _variable(name: str) -> str:
+    # Capitals only, so that a key pasted here by mistake is not quoted back as "not set".
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give the NAME of an environment variable, in capitals, not its value")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_provider_url)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @classmethod
+    def read(cls, options: Mapping[str, Any]) -> Self:
+        """Raises `BadAdapter`, naming each wrong option but not its value."""
+        try:
+            return cls.model_validate(dict(options))
+        except ValidationError as error:
+            message = f"Wrong option: {faults(error)}."
+            if any(e["type"] == "extra_forbidden" and len(e["loc"]) == 1 for e in error.errors()):
+                message += f" The options are {', '.join(cls.model_fields)}."
+            raise BadAdapter(message) from None
+
+
+def faults(error: ValidationError) -> str:
+    """What pydantic found, on one line and without the input."""
+    found = []
+    for fault in error.errors(include_url=False, include_input=False)[:5]:
+        path = ".".join(map(str, fault["loc"]))
+        words = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        found.append(f"{path}: {words}" if path else words)
+    return as_text("; ".join(found), 800)
+
+
+def credential(variable: str) -> str:
+    """A variable's value, without the line end that a file of secrets tends to add."""
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise BadAdapter(f"The environment variable {variable} is not set. Set it for the worker.")
+    if not (value.isascii() and value.isprintable()):
+        raise BadAdapter(f"The environment variable {variable} must be one line of plain ASCII.")
+    return value
