@@ -1,7 +1,15 @@
 import os
 
+import pytest
+
 pytest_plugins = ["tests.support.servers"]
 
-# The tests must never reach the deployment of whoever runs them.
-for name in [name for name in os.environ if name.startswith("ONCEWARD_")]:
-    del os.environ[name]
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_home(tmp_path_factory):
+    """The tests must never reach the deployment of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ONCEWARD_")]:
+            patch.delenv(name)
+        patch.setenv("ONCEWARD_HOME", str(tmp_path_factory.mktemp("no-home")))
+        yield

@@ -14,7 +14,7 @@ from onceward_schemas.keys import new_secret
 from onceward_services.home import PINNED_TYPES, Home
 from onceward_services.stack.files import write_private
 from onceward_services.stack.kafka import Kafka
-from onceward_services.stack.new_home import new_keys, new_settings, save_keys
+from onceward_services.stack.new_home import merge, new_keys, new_settings, save_keys
 from onceward_services.stack.ports import free_ports
 from onceward_services.stack.postgres import Postgres
 
@@ -74,17 +74,12 @@ def make_home(postgres, kafka, tmp_path_factory):
             callback_port=free_ports(1)[0],
         ).unwrap()
         settings["kafka"]["topic_prefix"] = f"{name}."
+        merge(settings, overrides)
         save_keys(home, keys)
-        write_private(home.settings_file, tomlkit.dumps(_merged(settings, overrides)))
+        write_private(home.settings_file, tomlkit.dumps(settings))
         if action_types:
             pinned = PINNED_TYPES.dump_json(list(action_types))
             write_private(home.action_types_file, pinned.decode())
         return home
 
     return make
-
-
-def _merged(base, changes):
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {name: _merged(base.get(name), value) for name, value in changes.items()}

@@ -61,7 +61,7 @@ class Kafka(Server):
     role = "kafka"
 
     def __init__(self, root: Path, port: int, controller_port: int) -> None:
-        super().__init__(root)
+        super().__init__(root, port, controller_port)
         self.port = port
         self.controller_port = controller_port
 
@@ -76,7 +76,9 @@ class Kafka(Server):
         if not (self.folder / "data").exists():
             self._format(java)
         command = [*java, "kafka.Kafka", self._write_properties("data")]
-        self.daemon.spawn(command, cwd=self.folder, env=java_environment(), umask=0o077)
+        self.daemon.spawn(
+            command, configuration=self._ports, cwd=self.folder, env=java_environment(), umask=0o077
+        )
 
     def _format(self, java: list[str | Path]) -> None:
         draft = self.folder / "draft"

@@ -1,13 +1,15 @@
 """What a new home starts with: its keys, and an `onceward.toml` that trusts them."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from importlib import resources
 from string import Template
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import tomlkit
 from tomlkit import TOMLDocument
+from tomlkit.items import Table
 
 from onceward_schemas.keys import SealingKey, SigningKey, new_secret
 from onceward_services.home import Home
@@ -39,12 +41,20 @@ def new_settings(
 def point_at(document: TOMLDocument, *, kafka: str | None, postgres: str | None) -> None:
     """Name the servers that are given, and leave the others as they are."""
     if kafka is not None:
-        document.setdefault("kafka", {})["bootstrap_servers"] = kafka
+        merge(document, {"kafka": {"bootstrap_servers": kafka}})
     if postgres is not None:
-        section = document.setdefault("postgres", {})
-        section["dsn"] = postgres
+        merge(document, {"postgres": {"dsn": postgres}})
         if urlsplit(postgres).password is not None:
-            section.pop("password_file", None)
+            cast(Table, document["postgres"]).pop("password_file", None)
+
+
+def merge(table: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """Set values at any depth, keeping their neighbours and comments."""
+    for name, value in changes.items():
+        if isinstance(value, Mapping) and isinstance(table.get(name), MutableMapping):
+            merge(table[name], value)
+        elif table.get(name) != value:
+            table[name] = value
 
 
 def save_keys(home: Home, keys: Mapping[str, str]) -> None:

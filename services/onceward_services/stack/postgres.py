@@ -21,7 +21,7 @@ from onceward_services.stack.files import (
     write_private,
 )
 from onceward_services.stack.ports import LOOPBACK, require_free
-from onceward_services.stack.process import wait_for
+from onceward_services.stack.process import Command, wait_for
 from onceward_services.stack.server import Server
 
 USER = "onceward"
@@ -44,10 +44,9 @@ def local_dsn(port: int, database: str = DATABASE) -> str:
 
 class Postgres(Server):
     role = "postgres"
-    stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
 
     def __init__(self, root: Path, port: int, password: str) -> None:
-        super().__init__(root)
+        super().__init__(root, port)
         self.port = port
         self.password = password
         self._data = self.folder / "data"
@@ -84,13 +83,26 @@ class Postgres(Server):
             require_free(self.port, "Postgres")
             if not self._data.exists():
                 self._initialize(folder, options)
-            self._remove_stale_lock()
+            # Postgres would take a zombie, or a stranger with its old pid, for a running server.
+            (self._data / "postmaster.pid").unlink(missing_ok=True)
             settings = [f"--{name}={value}" for name, value in _FIXED.items()]
-            command = [self.programs / "postgres", "-D", folder / "data", "-p", str(self.port)]
-            self.daemon.spawn([*command, *settings], **options)
+            command: Command = [
+                self.programs / "postgres",
+                "-D",
+                folder / "data",
+                "-p",
+                str(self.port),
+            ]
+            # On SIGTERM it would wait for every client to leave.
+            self.daemon.spawn(
+                [*command, *settings],
+                configuration=self._ports,
+                stop_signal=signal.SIGINT,
+                **options,
+            )
 
     def _answers(self) -> bool:
-        command = [self.programs / "pg_isready", "--dbname", self.dsn("postgres")]
+        command: Command = [self.programs / "pg_isready", "--dbname", self.dsn("postgres")]
         return subprocess.run(command, capture_output=True, env=_ENVIRONMENT).returncode == 0
 
     @contextmanager
@@ -126,7 +138,7 @@ class Postgres(Server):
         shutil.rmtree(draft, ignore_errors=True)
         write_private(password_file, self.password)
         os.lchown(password_file, options.get("user", -1), -1)
-        command: list[str | Path] = [
+        command: Command = [
             self.programs / "initdb",
             f"--pgdata={folder / draft.name}",
             f"--username={USER}",
@@ -142,13 +154,6 @@ class Postgres(Server):
         finally:
             password_file.unlink()
         move_into_place(draft, self._data)
-
-    def _remove_stale_lock(self) -> None:
-        """Postgres would take a zombie, or a stranger with its old pid, for a running server."""
-        lock_file, last = self._data / "postmaster.pid", self.daemon.record
-        with suppress(FileNotFoundError):
-            if last and lock_file.read_bytes().startswith(b"%d\n" % last.pid):
-                lock_file.unlink()
 
 
 def _try_lock(descriptor: int) -> bool:

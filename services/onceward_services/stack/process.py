@@ -27,7 +27,10 @@ class Record(BaseModel):
     identity: str
     """Tells the process from a later one with its pid."""
     configuration: str
-    """A digest of what it was started with."""
+    """Stands for what it was started with."""
+    stop_signal: signal.Signals
+    stop_seconds: float
+    """How long it may take to stop before it is killed."""
 
 
 class Daemon:
@@ -37,12 +40,11 @@ class Daemon:
         self.name = name
         self.log_file = root / "logs" / f"{name}.log"
         self.record_file = root / "run" / f"{name}.json"
-        self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 
     @property
     def record(self) -> Record | None:
-        """The last process started, whether or not it still runs."""
+        """The process last started, running or dead. None once it has been stopped."""
         try:
             return Record.model_validate_json(self.record_file.read_bytes())
         except (FileNotFoundError, ValidationError):
@@ -54,6 +56,10 @@ class Daemon:
         process = self._find()
         return process.pid if process else None
 
+    def is_stale(self, configuration: str) -> bool:
+        record = self.record
+        return record is not None and record.configuration != configuration
+
     def run_first(self, command: Command, **options: Any) -> None:
         """Run a step that prepares for the process, to its end, into the same log."""
         with self._open_log() as log:
@@ -63,10 +69,18 @@ class Daemon:
         if step.returncode != 0:
             raise self.failure(f"Setting up {self.name} failed.")
 
-    def spawn(self, command: Command, *, configuration: str = "", **options: Any) -> None:
+    def spawn(
+        self,
+        command: Command,
+        *,
+        configuration: str = "",
+        stop_signal: signal.Signals = signal.SIGTERM,
+        stop_seconds: float = 60,
+        **options: Any,
+    ) -> None:
         private_folder(self.record_file.parent)
         with self._open_log() as log:
-            self._child = child = subprocess.Popen(
+            child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -75,12 +89,18 @@ class Daemon:
                 **options,
             )
         try:
-            identity = self._identity(psutil.Process(child.pid))
-            record = Record(pid=child.pid, identity=identity, configuration=configuration)
+            record = Record(
+                pid=child.pid,
+                identity=self._identity(psutil.Process(child.pid)),
+                configuration=configuration,
+                stop_signal=stop_signal,
+                stop_seconds=stop_seconds,
+            )
             write_private(self.record_file, record.model_dump_json())
         except BaseException:
             child.kill()  # without its record, nobody could ever stop it
             raise
+        child.returncode = 0  # disowned: `_find` reaps it, and Popen mustn't wait on its pid later
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
         """Raises `SetupError`, with the end of the log, if it dies or takes too long."""
@@ -98,14 +118,6 @@ class Daemon:
         if process := self._find():
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
-
-    def ask_to_stop(self, number: signal.Signals = signal.SIGTERM) -> None:
-        self.send(number)
-        self.send(signal.SIGCONT)  # a suspended process can't act on the request
-
-    def wait_or_kill(self, seconds: float) -> None:
-        if not wait_for(lambda: self.pid is None, seconds):
-            self.kill()
 
     def kill(self) -> None:
         """SIGKILL. Returns when the process has gone."""
@@ -155,6 +167,19 @@ class Daemon:
         # On Linux the creation time moves whenever the clock is set. The time since boot doesn't.
         since_boot = process.create_time() - psutil.boot_time()
         return f"{folder} {_LINUX_BOOT_ID.read_text().strip()} {since_boot:.2f}"
+
+
+def stop_together(daemons: Sequence[Daemon]) -> None:
+    """Ask each to stop, kill one that overstays, and forget them all."""
+    running = [(daemon, record) for daemon in daemons if (record := daemon.record)]
+    for daemon, record in running:
+        daemon.send(record.stop_signal)
+        daemon.send(signal.SIGCONT)  # a suspended process can't act on the request
+    allowed = max((record.stop_seconds for _, record in running), default=0)
+    wait_for(lambda: all(daemon.pid is None for daemon in daemons), allowed)
+    for daemon in daemons:
+        daemon.kill()
+        daemon.record_file.unlink(missing_ok=True)
 
 
 def wait_for(condition: Callable[[], bool], seconds: float) -> bool:

@@ -22,18 +22,28 @@ POSTGRES_FOLDERS = (
 )
 
 
+class MissingProgram(SetupError):
+    def __init__(self, name: str, *, apt: str, brew: str) -> None:
+        self.name, self.apt, self.brew = name, apt, brew
+        if sys.platform == "darwin":
+            advice = f"`brew install {brew}`"
+        else:
+            advice = f"`sudo apt-get install {apt}`, or your system's equivalent"
+        super().__init__(f"The local stack needs {name}, and found none. Install it with {advice}.")
+
+
 def java() -> Path:
     chosen = [Path(home, "bin/java")] if (home := os.environ.get("JAVA_HOME")) else []
     for program in [*chosen, *_installed("java", JAVA_FOLDERS)]:
         if _major_version(program) >= OLDEST_JAVA:
             return program
-    raise _missing(f"Java {OLDEST_JAVA} or later", apt="default-jre-headless", brew="openjdk")
+    raise MissingProgram(f"Java {OLDEST_JAVA} or later", apt="default-jre-headless", brew="openjdk")
 
 
 def maven() -> Path:
     for program in _installed("mvn", ()):
         return program
-    raise _missing("Maven (to fetch Kafka, once)", apt="maven", brew="maven")
+    raise MissingProgram("Maven (to fetch Kafka, once)", apt="maven", brew="maven")
 
 
 def postgres_folder(version: int | None = None) -> Path:
@@ -44,9 +54,9 @@ def postgres_folder(version: int | None = None) -> Path:
             return program.resolve().parent
     if version is None:
         name = f"Postgres {OLDEST_POSTGRES} or later"
-        raise _missing(name, apt="postgresql", brew="postgresql@17")
+        raise MissingProgram(name, apt="postgresql", brew="postgresql@17")
     name = f"Postgres {version} (which wrote this home's data)"
-    raise _missing(name, apt=f"postgresql-{version}", brew=f"postgresql@{version}")
+    raise MissingProgram(name, apt=f"postgresql-{version}", brew=f"postgresql@{version}")
 
 
 def _installed(name: str, folders: tuple[str, ...]) -> Iterator[Path]:
@@ -64,11 +74,3 @@ def _major_version(program: Path) -> int:
         return 0
     number = re.search(rb" (\d+)", answer.stdout)
     return int(number[1]) if number else 0
-
-
-def _missing(name: str, *, apt: str, brew: str) -> SetupError:
-    if sys.platform == "darwin":
-        advice = f"`brew install {brew}`"
-    else:
-        advice = f"`sudo apt-get install {apt}`, or your system's equivalent"
-    return SetupError(f"The local stack needs {name}, and found none. Install it with {advice}.")

@@ -1,22 +1,19 @@
 """What Postgres and Kafka have in common as processes."""
 
-import signal
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 from onceward_services.home import SetupError
-from onceward_services.stack.process import Daemon
-
-_STOP_SECONDS = 60
+from onceward_services.stack.process import Daemon, stop_together
 
 
 class Server(ABC):
     """Keeps its data in `root/ROLE`, and its log in `root/logs`."""
 
     role: str
-    stop_signal = signal.SIGTERM
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *ports: int) -> None:
+        self._ports = str(ports)
         self.folder = root.absolute() / self.role
         self.daemon = Daemon(root.absolute(), self.role)
 
@@ -27,6 +24,8 @@ class Server(ABC):
 
     def start(self) -> None:
         """Start it unless it is running, and return when it answers. Raises `SetupError`."""
+        if self.daemon.is_stale(self._ports):
+            self.stop()
         if self.pid is not None:
             try:
                 return self.daemon.wait_until(self._answers)
@@ -38,8 +37,7 @@ class Server(ABC):
         return self.daemon.wait_until(self._answers)
 
     def stop(self) -> None:
-        self.daemon.ask_to_stop(self.stop_signal)
-        self.daemon.wait_or_kill(_STOP_SECONDS)
+        stop_together([self.daemon])
 
     def kill(self) -> None:
         """SIGKILL. Returns when the process has gone."""

@@ -1,0 +1,35 @@
+BIN := .venv/bin
+
+.PHONY: help demo test lint setup lock
+
+help:
+	@echo "make demo    tell the story, on a stack of its own"
+	@echo "make test    run the checks and the tests"
+	@echo "make lint    run the checks alone"
+	@echo "make setup   only install: the command is then $(BIN)/onceward"
+	@echo "make lock    write requirements.lock from pyproject.toml (needs uv)"
+
+demo: setup
+	@$(BIN)/onceward demo
+
+test: lint setup
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed
+	@$(BIN)/python scripts/install_programs.py
+
+.venv/installed: requirements.lock pyproject.toml
+	@sh scripts/install_python.sh
+	@touch $@
+
+# The build backend is locked too, so that installing runs nothing whose hash wasn't checked.
+lock:
+	printf 'hatchling\neditables\n' | uv pip compile pyproject.toml - --all-extras --group dev \
+		--universal --python-version 3.11 --generate-hashes --no-annotate --quiet \
+		--custom-compile-command "make lock" --output-file requirements.lock

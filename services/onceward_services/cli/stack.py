@@ -1,0 +1,143 @@
+"""`up`, `down`, `ps` and `init`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onceward_services.cli import output
+from onceward_services.cli.output import JsonOption, examples
+
+if TYPE_CHECKING:
+    from onceward_services.stack import Process, Stack
+    from onceward_services.stack.files import Say
+
+app = typer.Typer()
+
+ProviderUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Send the built-in action types to this HTTP provider."),
+]
+Effects = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODULE",
+        help="Run the @effect functions of this module or .py file. May be repeated.",
+    ),
+]
+
+
+@app.command(
+    epilog=examples(
+        "onceward up --provider-url https://supplier.example/orders",
+        "onceward up --effects shop_effects.py",
+        "onceward up",
+    )
+)
+def up(
+    provider_url: ProviderUrl = None, effects: Effects = None, as_json: JsonOption = False
+) -> None:
+    """Start the local stack in the background.
+
+    It returns when Postgres, Kafka and the services are ready. Run it again to restart whatever has
+    died, or after changing onceward.toml or your effects. It remembers the provider and effects.
+    """
+    with output.progress() as step:
+        stack = _stack(step)
+        processes = stack.up(provider_url=provider_url, effects=effects or ())
+    _show(processes, as_json)
+    output.say(f"Ready, in {stack.home.path}. `onceward down` stops it.", "green")
+    if not stack.home.settings.adapters:
+        output.say("Nothing can be spent until you give it --provider-url or --effects.")
+
+
+@app.command(epilog=examples("onceward down"))
+def down(as_json: JsonOption = False) -> None:
+    """Stop the local stack, and keep its data.
+
+    Provider calls that are under way finish first.
+    """
+    with output.progress() as step:
+        stopped = _stack(step).down()
+    if as_json:
+        output.show_json([_plain(process) for process in stopped])
+    output.say(
+        "Stopped. `onceward up` carries on from here." if stopped else "Nothing was running."
+    )
+
+
+@app.command(epilog=examples("onceward ps", "onceward ps --json"))
+def ps(as_json: JsonOption = False) -> None:
+    """List the local stack's processes."""
+    stack = _stack(output.say)
+    processes = stack.processes()
+    _show(processes, as_json)
+    for daemon in stack.dead():
+        output.say(
+            f"{daemon.name} has died: see {daemon.log_file}. `onceward up` restarts it.", "red"
+        )
+    if not processes:
+        output.say(f"Nothing is running in {stack.home.path}.")
+
+
+@app.command(
+    epilog=examples(
+        "onceward init --effects shop_effects.py",
+        "onceward init --kafka kafka.example:9092 --postgres postgresql://me@db.example/onceward",
+    )
+)
+def init(
+    provider_url: ProviderUrl = None,
+    effects: Effects = None,
+    kafka: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Use your own Kafka.")
+    ] = None,
+    postgres: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DSN", help="Use your own Postgres. Its password goes in keys/postgres.key."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make the keys and settings, and start nothing.
+
+    It is the first half of `up`. Keys and edits that are already there stay.
+    """
+    from onceward_services.stack import Changes
+
+    stack = _stack(output.say)
+    stack.init(Changes(provider_url, effects or (), kafka=kafka, postgres=postgres))
+    home = stack.home
+    facts = {
+        "home": str(home.path),
+        "settings": str(home.settings_file),
+        "state_domain": home.settings.state_domain,
+    }
+    if as_json:
+        output.show_json(facts)
+    else:
+        output.show_fields({name.replace("_", " "): value for name, value in facts.items()})
+
+
+def _stack(say: "Say") -> "Stack":
+    from onceward_services.home import Home
+    from onceward_services.stack import Stack
+
+    return Stack(Home.from_environment(), say)
+
+
+def _show(processes: "list[Process]", as_json: bool) -> None:
+    if as_json:
+        output.show_json([_plain(process) for process in processes])
+    elif processes:
+        rows = [(each.name, each.pid, str(each.log_file)) for each in processes]
+        output.show_table(("process", "pid", "log"), rows, right=["pid"])
+
+
+def _plain(process: "Process") -> dict[str, Any]:
+    return {
+        "role": process.role,
+        "pid": process.pid,
+        "name": process.name,
+        "log": str(process.log_file),
+    }

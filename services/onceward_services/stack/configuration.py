@@ -1,0 +1,174 @@
+"""Making a home, or bringing one up to date. Nothing is saved until all of it has been checked."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from pydantic import ValidationError
+from tomlkit import TOMLDocument
+
+from onceward_schemas.action_types import BUILT_IN, ActionType
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.keys import new_secret
+from onceward_schemas.model import explain
+from onceward_services.home import PINNED_TYPES, Home, SetupError
+from onceward_services.settings import Settings
+from onceward_services.stack.adapter_sections import HTTP, add_effects, add_provider, effects_folder
+from onceward_services.stack.files import Say, write_private
+from onceward_services.stack.inspection import AdapterFault, Built, build_adapters
+from onceward_services.stack.local_servers import has_local_data, save_ports
+from onceward_services.stack.new_home import merge, new_keys, new_settings, point_at, save_keys
+from onceward_services.stack.pinning import pin
+from onceward_services.stack.ports import LOOPBACK, ServerPorts, free_ports
+from onceward_services.stack.postgres import local_dsn
+
+_DRAIN_MARGIN_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    provider_url: str | None = None
+    effects: Sequence[str] = ()
+    folder: Path | None = None
+    """Where `effects` are found. The default is the current folder."""
+    kafka: str | None = None
+    postgres: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Merged into `onceward.toml`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    """What a service is started with."""
+
+    digest: str
+    """Differs whenever a running service would be out of date."""
+    folder: Path
+    stop_seconds: float
+
+
+def configure(home: Home, changes: Changes, say: Say) -> Configuration:
+    """The caller holds the home's lock. Raises `Invalid` for bad changes, else `SetupError`."""
+    _check_addresses(changes)
+    keys: dict[str, str]
+    if home.settings_file.exists():
+        Home(home.path).settings  # noqa: B018  (it explains a file that doesn't parse)
+        document = tomlkit.parse(home.settings_file.read_text("utf-8-sig"))
+        keys, ports, before = {}, None, document.as_string()
+    else:
+        document, keys, ports = _draft_home(home)
+        before = None
+    point_at(document, kafka=changes.kafka, postgres=changes.postgres)
+    merge(document, changes.settings)
+    for module in changes.effects:
+        add_effects(document, module, changes.folder or Path.cwd(), say)
+    if changes.provider_url is not None:
+        add_provider(document, changes.provider_url)
+
+    built = _build_adapters(home, document, changes)
+    known = Home(home.path).action_types
+    action_types = pin(known, (each for types in built.action_types.values() for each in types))
+    settings = _as_settings(home, document)
+    _check_routes(home, settings, action_types)
+
+    for name in (f"adapter-{adapter}" for adapter in settings.adapters):
+        if not home.key_file(name).exists():
+            keys[name] = new_secret()
+    save_keys(home, keys)
+    if ports and not (changes.kafka and changes.postgres):
+        save_ports(home, ports)
+    if action_types != known:
+        pinned = [each for each in action_types.values() if each.name not in BUILT_IN]
+        write_private(home.action_types_file, PINNED_TYPES.dump_json(pinned, indent=2).decode())
+    # Last, since it is what makes a folder a home: after a crash, the next run starts over.
+    if document.as_string() != before:
+        write_private(home.settings_file.resolve(), document.as_string())
+
+    drain = settings.worker.dispatch_window_seconds + built.longest_call_seconds
+    return Configuration(
+        digest=_digest(home, settings, action_types, built),
+        folder=effects_folder(settings.adapters) or home.path,
+        stop_seconds=drain + _DRAIN_MARGIN_SECONDS,
+    )
+
+
+def _check_addresses(changes: Changes) -> None:
+    server = r"[^\s,/]+:\d{1,5}"
+    if changes.kafka is not None and not re.fullmatch(f"{server}(,{server})*", changes.kafka):
+        raise Invalid(Code.MALFORMED, "Give Kafka as HOST:PORT, or several with commas between.")
+    if changes.postgres is not None and not re.match(r"postgres(ql)?://", changes.postgres):
+        raise Invalid(Code.MALFORMED, "Give Postgres as postgresql://USER@HOST:PORT/DATABASE.")
+
+
+def _draft_home(home: Home) -> tuple[TOMLDocument, dict[str, str], ServerPorts]:
+    if has_local_data(home):
+        raise SetupError(
+            f"{home.path} holds a ledger but no {home.settings_file.name}. Put that file back, "
+            "or set ONCEWARD_HOME to another folder."
+        )
+    keys = {
+        name: home.secret(name) if home.key_file(name).exists() else secret
+        for name, secret in new_keys().items()
+    }
+    postgres, kafka, controller, callback = free_ports(4)
+    ports = ServerPorts(postgres=postgres, kafka=kafka, kafka_controller=controller)
+    document = new_settings(
+        keys, kafka=f"{LOOPBACK}:{kafka}", postgres=local_dsn(postgres), callback_port=callback
+    )
+    return document, keys, ports
+
+
+def _build_adapters(home: Home, document: TOMLDocument, changes: Changes) -> Built:
+    """Also fills in `action_types` where a section leaves it empty."""
+    adapters = _as_settings(home, document).adapters
+    try:
+        built = build_adapters(adapters, effects_folder(adapters) or home.path)
+    except AdapterFault as error:
+        if error.fault.adapter == HTTP and changes.provider_url is not None:
+            raise Invalid(Code.MALFORMED, error.fault.message) from None
+        raise
+    for name, section in adapters.items():
+        if not section.action_types:
+            brought = [action_type.name for action_type in built.action_types[name]]
+            if not brought:
+                raise SetupError(
+                    f"[adapters.{name}] would run nothing. Give it some action_types in "
+                    f"{home.settings_file}, taking them from any other adapter that has them."
+                )
+            merge(document, {"adapters": {name: {"action_types": brought}}})
+    return built
+
+
+def _as_settings(home: Home, document: TOMLDocument) -> Settings:
+    try:
+        return Settings(**document.unwrap())
+    except ValidationError as error:
+        raise SetupError(f"{home.settings_file}: {explain(error)}") from None
+
+
+def _check_routes(home: Home, settings: Settings, action_types: dict[str, ActionType]) -> None:
+    unsaved = Home(home.path)
+    vars(unsaved).update(settings=settings, action_types=action_types)  # as if read from disk
+    unsaved.routes()
+
+
+def _digest(
+    home: Home, settings: Settings, action_types: Mapping[str, ActionType], built: Built
+) -> str:
+    options = repr([section.options for section in settings.adapters.values()])
+    parts = [
+        version("onceward"),
+        settings.model_dump_json(),
+        [action_types[name].digest() for name in sorted(action_types)],
+        [file.read_bytes() for file in sorted(home.key_file("ledger").parent.glob("*.key"))],
+        built.sources,
+        # Adapters' options name the variables that hold their credentials.
+        sorted(pair for pair in os.environ.items() if repr(pair[0]) in options),
+    ]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,145 @@
+"""Starting, stopping and listing the processes of one home."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onceward_services.home import Home, SetupError
+from onceward_services.stack.configuration import Changes, Configuration, configure
+from onceward_services.stack.files import Say, exclusively, private_folder, say_nothing
+from onceward_services.stack.local_servers import SERVER_ROLES, start_servers
+from onceward_services.stack.process import Daemon, stop_together
+from onceward_services.stack.service import ROLES, Service, services_of
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    role: str
+    pid: int
+    name: str
+    """The role, with a number after it for all but the first."""
+    log_file: Path
+
+
+class Stack:
+    """Its methods block, raise `SetupError` or `Invalid`, and take turns with other processes."""
+
+    def __init__(self, home: Home, say: Say = say_nothing) -> None:
+        self._path = home.path.absolute()
+        self._say = say
+
+    @property
+    def home(self) -> Home:
+        """Read afresh: a `Home` keeps the settings that it first saw."""
+        return Home(self._path)
+
+    def init(self, changes: Changes) -> None:
+        """Make or change the home, and start nothing."""
+        with self._turn():
+            configure(self.home, changes, self._say)
+
+    def up(
+        self,
+        *,
+        provider_url: str | None = None,
+        effects: Sequence[str] = (),
+        folder: Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> list[Process]:
+        """Start whatever isn't running, restart what is out of date, and return when all is ready.
+
+        `effects` are found from `folder`, by default the current one. `settings` are merged into
+        `onceward.toml`. If this fails, what it did start keeps running until `down`.
+        """
+        changes = Changes(provider_url, effects, folder, settings=settings or {})
+        with self._turn():
+            configuration = configure(self.home, changes, self._say)
+            start_servers(self.home, self._say)
+            services = [service for role in ROLES for service in self.services(role)]
+            for role in reversed(ROLES):
+                daemons = [service.daemon for service in services if service.role == role]
+                stale = [daemon for daemon in daemons if daemon.is_stale(configuration.digest)]
+                self._stop(stale, ", whose settings or effects have changed")
+            self._start(services, configuration)
+        return self.processes()
+
+    def add(self, role: str) -> Service:
+        """Start one more writer or worker, and return when it is ready. It lasts until `down`."""
+        if role not in ROLES:
+            raise ValueError(f"A service's role is one of {ROLES}.")
+        with self._turn():
+            service = Service(self.home, role, self.services(role)[-1].number + 1)
+            self._start([service], configure(self.home, Changes(), self._say))
+        return service
+
+    def down(self) -> list[Process]:
+        """Stop everything, and return what was running. The data stays. Needs no settings."""
+        if not (self._path / "run").exists():
+            return []
+        with self._turn():
+            running = self.processes()
+            for daemons in reversed(self._daemons().values()):
+                self._stop(daemons)
+        return running
+
+    def kill(self) -> None:
+        """SIGKILL everything, as a crash would."""
+        for daemons in reversed(self._daemons().values()):
+            for daemon in daemons:
+                daemon.kill()
+
+    def processes(self) -> list[Process]:
+        """Those that are running."""
+        return [
+            Process(role, pid, daemon.name, daemon.log_file)
+            for role, daemons in self._daemons().items()
+            for daemon in daemons
+            if (pid := daemon.pid) is not None
+        ]
+
+    def dead(self) -> list[Daemon]:
+        """Those that ended without being asked to. `up` restarts them."""
+        daemons = (daemon for daemons in self._daemons().values() for daemon in daemons)
+        return [daemon for daemon in daemons if daemon.record and daemon.pid is None]
+
+    def services(self, role: str) -> list[Service]:
+        """The writers, or the workers, each with `pid`, `stop` and `kill`."""
+        return services_of(self.home, role)
+
+    def _daemons(self) -> dict[str, list[Daemon]]:
+        servers = {role: [Daemon(self._path, role)] for role in SERVER_ROLES}
+        return servers | {role: [each.daemon for each in self.services(role)] for role in ROLES}
+
+    def _start(self, services: list[Service], configuration: Configuration) -> None:
+        if missing := [service for service in services if service.pid is None]:
+            self._say(f"Starting {', '.join(service.daemon.name for service in missing)}")
+        for service in missing:
+            service.spawn(
+                configuration=configuration.digest,
+                folder=configuration.folder if service.role == "worker" else self._path,
+                stop_seconds=configuration.stop_seconds,
+            )
+        for service in services:
+            service.wait_until_ready()
+
+    def _stop(self, daemons: list[Daemon], reason: str = "") -> None:
+        if running := [daemon.name for daemon in daemons if daemon.pid is not None]:
+            self._say(f"Stopping {', '.join(running)}{reason}")
+        stop_together(daemons)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            # A folder that holds other things isn't ours to close. What we put in it is private.
+            if not any(private_folder(self._path).iterdir()):
+                self._path.chmod(0o700)
+            lock_file = private_folder(self._path / "run") / "lock"
+        except OSError as error:
+            raise SetupError(
+                f"Can't use {self._path} as a home: {error.strerror}. Set ONCEWARD_HOME to a "
+                "folder of your own."
+            ) from None
+        with exclusively(lock_file, self._say, "Waiting for another command on this home"):
+            yield

@@ -1,0 +1,86 @@
+"""Questions about adapters, answered by a process of their own.
+
+Adapters are users' code. Run apart, they can't print into a command's JSON or linger in its
+imports, and they are tried just as a new worker will load them.
+"""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from onceward_schemas.action_types import ActionType
+from onceward_services.home import SetupError
+from onceward_services.settings import AdapterSettings
+from onceward_services.stack.service import python_module
+
+_ANSWER_SECONDS = 120
+
+
+class Effects(BaseModel):
+    options: dict[str, dict[str, str]] = {}
+    """By action type: the options of its function adapter."""
+
+
+class Built(BaseModel):
+    action_types: dict[str, list[ActionType]] = {}
+    """By adapter."""
+    longest_call_seconds: float = 0
+    sources: list[str] = []
+    """Names each file of code that was loaded, with its size and time."""
+
+
+class Fault(BaseModel):
+    message: str
+    adapter: str | None
+
+
+class Question(BaseModel):
+    module: str | None = None
+    adapters: dict[str, AdapterSettings] = {}
+
+
+class AdapterFault(SetupError):
+    def __init__(self, fault: Fault) -> None:
+        section = f"[adapters.{fault.adapter}]: " if fault.adapter else ""
+        super().__init__(section + fault.message)
+        self.fault = fault
+
+
+def effects_in(module: str, folder: Path) -> Effects:
+    """Raises `AdapterFault`."""
+    return Effects.model_validate_json(_ask(Question(module=module), folder))
+
+
+def build_adapters(adapters: dict[str, AdapterSettings], folder: Path) -> Built:
+    """Raises `AdapterFault`."""
+    if not adapters:
+        return Built()
+    return Built.model_validate_json(_ask(Question(adapters=adapters), folder))
+
+
+def _ask(question: Question, folder: Path) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        answer, fault, output = (Path(scratch, name) for name in ("answer", "fault", "output"))
+        try:
+            with output.open("wb") as log:
+                subprocess.run(
+                    [*python_module(f"{__package__}.inspector"), answer, fault],
+                    input=question.model_dump_json().encode(),
+                    stdout=log,
+                    stderr=log,
+                    cwd=folder,
+                    timeout=_ANSWER_SECONDS,
+                )
+        except subprocess.TimeoutExpired:
+            raise SetupError(
+                f"The adapters were still loading after {_ANSWER_SECONDS} s. A module of effects "
+                "must not wait for anything when it is imported."
+            ) from None
+        if fault.exists():
+            raise AdapterFault(Fault.model_validate_json(fault.read_bytes()))
+        if not answer.exists():
+            tail = output.read_bytes()[-2000:].decode(errors="replace")
+            raise SetupError(f"Loading the adapters ended the process.\n{tail}".strip())
+        return answer.read_bytes()

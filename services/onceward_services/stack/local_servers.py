@@ -1,0 +1,88 @@
+"""Which servers a home runs itself: those whose address in `onceward.toml` is in `ports.json`."""
+
+import re
+import socket
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from onceward_schemas.model import explain
+from onceward_services.home import Home, SetupError
+from onceward_services.stack import programs
+from onceward_services.stack.files import Say, write_private
+from onceward_services.stack.jars import kafka_jars
+from onceward_services.stack.kafka import Kafka
+from onceward_services.stack.ports import LOOPBACK, ServerPorts
+from onceward_services.stack.postgres import Postgres
+
+SERVER_ROLES = (Postgres.role, Kafka.role)
+
+_ON_LOOPBACK = r"(?:127\.0\.0\.1|localhost):(\d{1,5})"
+
+
+def save_ports(home: Home, ports: ServerPorts) -> None:
+    write_private(_ports_file(home), ports.model_dump_json(indent=2) + "\n")
+
+
+def has_local_data(home: Home) -> bool:
+    return any((home.path / role / "data").exists() for role in SERVER_ROLES)
+
+
+def start_servers(home: Home, say: Say) -> None:
+    """Start those of the home's own servers that aren't running, and wait for them."""
+    ports = _saved_ports(home)
+    postgres_port = _port_in(rf"[^/]+//(?:.*@)?{_ON_LOOPBACK}(?:[/?].*)?", home.postgres_login()[0])
+    kafka_port = _port_in(_ON_LOOPBACK, home.settings.kafka.bootstrap_servers)
+    postgres = kafka = None
+    if ports and postgres_port == ports.postgres:
+        postgres = Postgres(home.path, ports.postgres, home.secret("postgres"))
+    elif postgres_port:
+        _require_listener(home, "Postgres", postgres_port)
+    if ports and kafka_port == ports.kafka:
+        kafka = Kafka(home.path, ports.kafka, ports.kafka_controller)
+    elif kafka_port:
+        _require_listener(home, "Kafka", kafka_port)
+
+    # What is missing should come to light before anything has started.
+    if kafka and kafka.pid is None:
+        programs.java()
+        kafka_jars(say)
+    if postgres:
+        if postgres.pid is None:
+            say("Starting Postgres")
+        postgres.start()
+        postgres.create_database()
+    if kafka:
+        if kafka.pid is None:
+            say("Starting Kafka")
+        kafka.start()
+
+
+def _ports_file(home: Home) -> Path:
+    return home.path / "ports.json"
+
+
+def _saved_ports(home: Home) -> ServerPorts | None:
+    file = _ports_file(home)
+    try:
+        return ServerPorts.model_validate_json(file.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        raise SetupError(f"{file}: {explain(error)}") from None
+
+
+def _port_in(pattern: str, address: str) -> int | None:
+    match = re.fullmatch(pattern, address.strip())
+    return int(match[1]) if match else None
+
+
+def _require_listener(home: Home, server: str, port: int) -> None:
+    """The services would wait for it without end."""
+    try:
+        socket.create_connection((LOOPBACK, port), timeout=5).close()
+    except (OSError, OverflowError):
+        raise SetupError(
+            f"The settings put {server} at {LOOPBACK}:{port}, where nothing listens. Start it, or "
+            f"have `onceward up` run it by giving the same port in {_ports_file(home)}."
+        ) from None

@@ -1,0 +1,74 @@
+"""One of Onceward's own services as a background process."""
+
+import os
+import sys
+from pathlib import Path
+
+from onceward_services.home import Home
+from onceward_services.stack.ports import free_ports, require_free
+from onceward_services.stack.process import Daemon, stop_together
+
+ROLES = ("writer", "worker")
+"""Each is a role of `onceward run`. They stop in reverse: a draining worker needs its writer."""
+
+
+class Service:
+    """The first of a role is called `writer`, and further ones `writer-2`, `writer-3`."""
+
+    def __init__(self, home: Home, role: str, number: int = 1) -> None:
+        self.home = home
+        self.role = role
+        self.number = number
+        self.daemon = Daemon(home.path, role if number == 1 else f"{role}-{number}")
+        self._ready_file = self.daemon.record_file.with_suffix(".ready")
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        return self.daemon.pid
+
+    def spawn(self, *, configuration: str, folder: Path, stop_seconds: float) -> None:
+        environment = {**os.environ, "ONCEWARD_HOME": str(self.home.path), "PYTHONUNBUFFERED": "1"}
+        worker = self.home.settings.worker
+        if self.role == "worker" and worker.callback_port is not None:
+            if self.number == 1:
+                require_free(worker.callback_port, "providers' callbacks", worker.callback_host)
+            else:
+                environment["ONCEWARD_WORKER__CALLBACK_PORT"] = str(free_ports(1)[0])
+        self._ready_file.unlink(missing_ok=True)
+        self.daemon.spawn(
+            [
+                *python_module("onceward_services"),
+                "run",
+                self.role,
+                "--ready-file",
+                self._ready_file,
+            ],
+            configuration=configuration,
+            stop_seconds=stop_seconds,
+            cwd=folder,
+            env=environment,
+        )
+
+    def wait_until_ready(self) -> None:
+        self.daemon.wait_until(self._ready_file.exists)
+
+    def stop(self) -> None:
+        """Let it finish what it holds. `Stack.up` restarts only the first of a role after this."""
+        stop_together([self.daemon])
+
+    def kill(self) -> None:
+        """SIGKILL. Returns when the process has gone, and `Stack.up` restarts it."""
+        self.daemon.kill()
+
+
+def services_of(home: Home, role: str) -> list[Service]:
+    """The first of the role, running or not, and each further one that hasn't been stopped."""
+    records = (home.path / "run").glob(f"{role}-[0-9]*.json")
+    further = sorted(int(record.stem.removeprefix(f"{role}-")) for record in records)
+    return [Service(home, role, number) for number in (1, *further)]
+
+
+def python_module(name: str) -> list[str]:
+    # -P keeps files in the working folder from standing in for our modules.
+    return [sys.executable, "-P", "-m", name]

@@ -1,0 +1,44 @@
+import json
+import os
+import subprocess
+import sys
+
+EFFECTS = """
+from pydantic import BaseModel
+from onceward_adapters import Confirmed, effect
+
+print("a module may print as it loads")
+
+class Order(BaseModel):
+    requisition: str
+    total: str
+    currency: str
+
+@effect("acme.order.1", amount="total", currency="currency", once_per=["requisition"])
+def order(action: Order, call):
+    return Confirmed(ref="one")
+"""
+
+# Nothing is spent in these tests, so nothing is sent here.
+PROVIDER = "http://127.0.0.1:9/orders"
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "onceward_services", *map(str, arguments)]
+
+
+def onceward(home, *arguments, **options):
+    """Its pipes must close when it exits, or a process that it started has inherited them."""
+    environment = os.environ | {"ONCEWARD_HOME": str(home)}
+    return subprocess.run(
+        command_line(*arguments), env=environment, capture_output=True, text=True, **options
+    )
+
+
+def pids(answer):
+    assert answer.returncode == 0, answer.stderr
+    return {process["role"]: process["pid"] for process in json.loads(answer.stdout)}
+
+
+def mode(path):
+    return path.stat().st_mode & 0o777
