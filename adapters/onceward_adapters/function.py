@@ -223,8 +223,8 @@ def _define(
         raise BadAdapter("currency= goes with amount=, and without unit=.")
     if amount is not None and currency is None and unit is None:
         raise BadAdapter('amount= needs currency= for money, or a unit= such as "count:seat".')
-    if currency and currency in SCALES and currency not in kinds:
-        currency, unit = None, MONEY + currency
+    if currency in SCALES and currency not in kinds:
+        currency, unit = None, f"{MONEY}{currency}"
     elif currency is None and unit is None:
         unit = "count:call"
 

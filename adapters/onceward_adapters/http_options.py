@@ -96,12 +96,14 @@ class HttpOptions(Options):
             if not colon:
                 raise BadAdapter(f"{self.basic_auth_env} must hold USER:PASSWORD.")
             encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
-            secrets += [password or user, encoded]  # some APIs take their key as the user
+            # Some APIs take their key as the user, with "" or "x" for a password.
+            secrets += [password if len(password) > 1 else user, encoded]
             headers["authorization"] = f"Basic {encoded}"
         headers |= {name.lower(): value for name, value in self.headers.items()}
         named = list(headers.items())
         for url in filter(None, (self.url, self.lookup_url)):
             named += parse_qsl(urlsplit(url).query)
-        secrets += [v for name, v in named if _SECRET_NAME.search(name) and KEY_PLACE not in v]
-        # "Token abc" may be echoed as "abc".
-        return headers, [*secrets, *(secret.rpartition(" ")[2] for secret in secrets)]
+        likely = [v for name, v in named if _SECRET_NAME.search(name) and KEY_PLACE not in v]
+        likely += [s.rpartition(" ")[2] for s in secrets + likely]  # the "abc" of "Token abc"
+        # Masking the "2" of "X-Auth-Version: 2" would mangle every answer.
+        return headers, secrets + [guess for guess in likely if len(guess) >= 8]

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from onceward_adapters.loading import load_adapter
@@ -22,3 +24,14 @@ async def load():
     yield load
     for adapter in made:
         await adapter.close()
+
+
+@pytest.fixture
+def set_environment(monkeypatch):
+    def set_environment(variables):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "STRIPE_"))]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    return set_environment

@@ -210,6 +210,13 @@ async def test_p9_an_echoed_credential_goes_no_further(
     assert not [secret for secret in ("hunter", "bWU6", "swordfish") if secret in told]
 
 
+async def test_what_only_looks_like_a_credential_mangles_no_result(http, provider, monkeypatch):
+    monkeypatch.setenv("KEY", "the-real-key:x")
+    provider.script(Reply(201, {"id": "box-2", "user": "the-real-key"}))
+    outcome = await run(http(basic_auth_env="KEY", headers={"X-Auth-Version": "2"}))
+    assert outcome.result == {"id": "box-2", "user": "[redacted]"}
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -1,0 +1,185 @@
+from xml.sax.saxutils import escape
+
+import pytest
+from lxml import etree
+
+from onceward_adapters import BadCallback, Confirmed, Declined, Unfit, Unknown, kit
+from onceward_adapters.cxml_documents import ORDER
+from onceward_schemas.money import Amount
+from tests.adapters.calls import callback, new_call, run
+from tests.support.cxml_stand_in import ACTION, ENVIRONMENT, SHARED_SECRET, CxmlStandIn, status
+from tests.support.provider import Drop, Reply
+
+
+@pytest.fixture
+def stand_in(set_environment):
+    set_environment(ENVIRONMENT)
+    with CxmlStandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def adapter(load, stand_in):
+    return load("cxml", **stand_in.options)
+
+
+@pytest.fixture
+async def order(adapter, stand_in):
+    await run(adapter, ACTION)
+    return stand_in.orders[0]
+
+
+def findings(adapter, body):
+    return adapter.read_callback(callback({}, body)).findings
+
+
+def with_line(**change):
+    return {**ACTION, "lines": [ACTION["lines"][0] | change, ACTION["lines"][1]]}
+
+
+async def test_it_passes_the_kit(load, stand_in):
+    options = stand_in.options | {"timeout_seconds": 2}
+    await kit.check(
+        kit.Subject(
+            stand_in=stand_in.origin,
+            make_adapter=lambda origin: load("cxml", **options | {"url": f"{origin}/cxml"}),
+            action=ACTION,
+            amount=ORDER.amount_of(ACTION),
+            credentials=[SHARED_SECRET, escape(SHARED_SECRET)],
+            looks_up=False,
+        )
+    )
+
+
+async def test_an_order_is_accepted_and_its_text_stays_text(adapter, stand_in):
+    words = 'Größe <9> & "more"</Description>]]>'
+    action = with_line(description=words, unspsc="46181504", auxiliary_id="cart-7")
+    outcome = await run(adapter, action | {"order_id": words, "comments": "Ring\ntwice"})
+    assert (type(outcome), outcome.accepted) == (Unknown, True)
+    [order] = stand_in.orders
+    assert order.findtext(".//Description") == words
+    assert order.find(".//OrderRequestHeader").get("orderID") == words
+    assert order.findtext(".//Total/Money") == "800.00"
+    assert order.findtext(".//ShipTo//DeliverTo") == "Dock 4"
+    assert [item.get("quantity") for item in order.iter("ItemOut")] == ["40", "3"]
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        (with_line(quantity=41), "add up to 812.50 USD, not 800.00 USD"),
+        (with_line(unit_price="12.501"), "no exact USD price"),
+        (with_line(unit_price="-12.50"), "lines.0.unit_price"),
+        (with_line(quantity=0), "lines.0.quantity"),
+        (with_line(quantity="40"), "lines.0.quantity"),
+        (with_line(description="bell\a"), "lines.0.description"),
+        (ACTION | {"lines": []}, "lines"),
+        (ACTION | {"shipping": "20.00"}, "shipping"),
+        (ACTION | {"supplier": "AN-OTHER"}, "'AN-SUPPLIER' only"),
+    ],
+)
+async def test_an_order_that_is_not_what_was_priced_is_unfit(adapter, action, words):
+    with pytest.raises(Unfit, match=words):
+        await adapter.prepare(action, new_call())
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        (status(200), Confirmed),
+        *[(status(code), Unknown) for code in (201, 280, 281, 409, 500, 560)],
+        *[(status(code), Declined) for code in (400, 401, 406)],
+        (Reply(200, b"<html>Thanks</html>"), Unknown),
+        (Reply(200, b"<cXML/>"), Unknown),
+        (Reply(502, status(400).body), Unknown),
+    ],
+)
+async def test_the_result_is_in_the_status_element(adapter, stand_in, answer, kind):
+    stand_in.script(answer)
+    assert type(await run(adapter, ACTION)) is kind
+    assert len(stand_in.requests) == 1
+
+
+async def test_200_can_be_made_to_wait_for_the_confirmation(load, stand_in):
+    stand_in.script(status(200))
+    outcome = await run(load("cxml", **stand_in.options, await_confirmation=True), ACTION)
+    assert (type(outcome), outcome.accepted) == (Unknown, True)
+
+
+async def test_p9_a_quoted_secret_goes_no_further(adapter, stand_in):
+    stand_in.script(status(401, f"{escape(SHARED_SECRET)} in {escape(escape(SHARED_SECRET))}"))
+    assert (await run(adapter, ACTION)).reason.endswith("[redacted] in [redacted]")
+
+
+async def test_a_lost_answer_is_settled_by_the_confirmation(adapter, stand_in):
+    call = new_call()
+    stand_in.script(Drop())
+    assert isinstance(await run(adapter, ACTION, call), Unknown)
+    body = stand_in.confirmation(stand_in.orders[0], total="800")
+    answer = adapter.read_callback(callback({}, body))
+    [finding] = answer.findings
+    assert (finding.idempotency_key, finding.amount) == (call.idempotency_key, call.amount)
+    assert (type(finding.outcome), finding.outcome.ref) == (Confirmed, "SO-1")
+    assert etree.fromstring(answer.body).find("Response/Status").get("code") == "200"
+    assert len(stand_in.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines", "outcomes"),
+    [
+        ("reject", [], [Declined]),
+        ("backordered", [], [Confirmed]),
+        ("except", ["reject"], [Confirmed]),
+        ("detail", ["reject", "accept"], [Confirmed]),
+        ("detail", ["reject"], []),
+        ("detail", ["unknown"], []),
+        ("requestToPay", [], []),
+    ],
+)
+async def test_what_a_confirmation_settles(adapter, stand_in, order, kind, lines, outcomes):
+    found = findings(adapter, stand_in.confirmation(order, kind, lines=lines))
+    assert [type(finding.outcome) for finding in found] == outcomes
+
+
+async def test_what_a_status_update_settles(adapter, stand_in, order):
+    for code, outcomes in {200: [Confirmed], 400: [Declined], 280: [], 409: [], 500: []}.items():
+        found = findings(adapter, stand_in.status_update(order, code))
+        assert [type(finding.outcome) for finding in found] == outcomes
+
+
+async def test_another_total_is_named_and_another_order_ignored(adapter, stand_in, order):
+    [finding] = findings(adapter, stand_in.confirmation(order, total="900.00"))
+    assert finding.amount == Amount.parse("900 USD")
+    order.set("payloadID", "17@another-system")
+    assert not findings(adapter, stand_in.confirmation(order))
+
+
+async def test_forged_stale_and_unreadable_confirmations_are_refused(adapter, stand_in, order):
+    good = stand_in.confirmation(order)
+    for bad in (
+        stand_in.confirmation(order, secret="guess"),
+        stand_in.confirmation(order, secret=""),
+        stand_in.confirmation(order, age=2 * 86400),
+        stand_in.confirmation(order, total="8,00"),
+        good.replace(b"AN-SUPPLIER", b"AN-OTHER"),
+        good.replace(b"AN-BUYER", b"AN-OTHER"),
+        good.replace(b'"production"', b'"test"'),
+        good.replace(b"+00:00", b""),
+        good.replace(b"ConfirmationRequest", b"InvoiceDetailRequest"),
+        good[:-9],
+        b"<a>" * 50_000,
+        b"",
+    ):
+        with pytest.raises(BadCallback):
+            findings(adapter, bad)
+
+
+async def test_no_entity_is_expanded_nor_dtd_fetched(adapter, stand_in, order, provider, tmp_path):
+    good = stand_in.confirmation(order)
+    (tmp_path / "words").write_text("from a file")
+    for entity in ('"inline"', f'SYSTEM "{(tmp_path / "words").as_uri()}"'):
+        declared = good.replace(b'"cXML.dtd"', f'"cXML.dtd" [<!ENTITY e {entity}>]'.encode())
+        with pytest.raises(BadCallback, match="declares entities"):
+            findings(adapter, declared.replace(b"Sales desk", b"&e;"))
+    assert findings(adapter, good.replace(b"cXML.dtd", provider.url.encode()))
+    assert provider.connections == 0
