@@ -1,0 +1,26 @@
+"""The Onceward SDK: spend from a signed budget, and never twice for one thing."""
+
+from onceward.async_budget import AsyncBudget
+from onceward.budget import Budget
+from onceward.capability_file import CapabilityFile
+from onceward.connection import Connection
+from onceward.errors import NoAnswer, Refused
+from onceward.issuing import Issuer, Wish
+from onceward.operation import AsyncOperation, Operation, Status
+from onceward_schemas.codes import Code, Invalid
+
+__all__ = [
+    "AsyncBudget",
+    "AsyncOperation",
+    "Budget",
+    "CapabilityFile",
+    "Code",
+    "Connection",
+    "Invalid",
+    "Issuer",
+    "NoAnswer",
+    "Operation",
+    "Refused",
+    "Status",
+    "Wish",
+]

@@ -36,6 +36,7 @@ class Code(StrEnum):
     SIGNATURE_INVALID = auto()
     UNKNOWN_CAPABILITY = auto()
     CAPABILITY_ID_TAKEN = auto()
+    FILE_EXISTS = auto()
     # Actions
     UNKNOWN_ACTION_TYPE = auto()
     INVALID_ACTION = auto()
@@ -44,6 +45,7 @@ class Code(StrEnum):
     NO_ADAPTER = auto()
     ACTION_FENCED = auto()
     # Operations
+    ID_REQUIRED = auto()
     UNKNOWN_OPERATION = auto()
     CANCELLED = auto()
     ADMIT_TOO_LATE = auto()
@@ -68,6 +70,7 @@ class Code(StrEnum):
     ALLOWANCE_EXCEEDED = auto()
     APPROVAL_REQUIRED = auto()
     APPROVAL_DENIED = auto()
+    APPROVAL_MISMATCH = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,7 @@
 """The base of everything that is signed or sent, and the bounded fields it is made of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -59,10 +61,8 @@ class Model(BaseModel):
         """Read bytes from the wire, which must be exactly what `encode` gives. Raises `Invalid`."""
         if len(data) > MAX_MESSAGE_BYTES:
             raise Invalid(Code.TOO_LARGE, f"A message may have {MAX_MESSAGE_BYTES} bytes at most.")
-        try:
+        with explained():
             model = cls.model_validate_json(data)
-        except ValidationError as error:
-            raise explain(error) from None
         if model.encode() != data:
             parse_json(data)  # names a duplicate member, if that is the cause
             raise Invalid(
@@ -80,6 +80,15 @@ def explain(error: ValidationError) -> Invalid:
     is_mode = path.endswith("revocation_mode")
     code = Code.CAPABILITY_REVOCATION_MODE_INVALID if is_mode else Code.MALFORMED
     return Invalid(code, as_text(f"{path}: {fault['msg']}" if path else fault["msg"]))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns pydantic's errors into `Invalid`."""
+    try:
+        yield
+    except ValidationError as error:
+        raise explain(error) from None
 
 
 def as_text(words: str, limit: int = MAX_TEXT) -> str:

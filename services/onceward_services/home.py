@@ -11,10 +11,13 @@ import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
 from onceward.deployment import Deployment
+from onceward.issuing import Issuer
 from onceward_ledger.policy import Policy, Route
+from onceward_ledger.store.database import Database
 from onceward_schemas.action_types import BUILT_IN, ActionType
 from onceward_schemas.keys import SealingKey, SigningKey
 from onceward_schemas.model import explain
+from onceward_schemas.trust import find
 from onceward_services.settings import Settings
 
 PINNED_TYPES = TypeAdapter(list[ActionType])
@@ -89,6 +92,16 @@ class Home:
             sealing_key=settings.sealing_key,
             action_types=tuple(self.action_types.values()),
         )
+
+    def issuer(self) -> Issuer:
+        key = self.signing_key("issuer")
+        pinned = find(self.settings.trust.issuers, key.public)
+        if pinned is None:
+            raise SetupError(f"Pin the issuer's key, {key.public}, under [[trust.issuers]].")
+        return Issuer(pinned.name, key, self.signing_key("authorizer"))
+
+    def database(self) -> Database:
+        return Database(*self.postgres_login())
 
     def postgres_login(self) -> tuple[str, str | None]:
         """The DSN and the password."""

@@ -35,11 +35,11 @@ class WorkerSettings(Section):
     slots: Annotated[int, Field(ge=1, le=10_000)] = 128
     """Calls in flight for each adapter, and so the most that one crash can leave unknown."""
     dispatch_window_seconds: Annotated[Seconds, Field(le=3600)] = 30
-    patience_seconds: Seconds = 10
-    """How long an operation waits for an unreachable provider before it is withdrawn."""
-    breaker_failures: Annotated[int, Field(ge=1)] = 5
+    unreachable_offers: Annotated[int, Field(ge=1)] = 3
+    """An operation is withdrawn when its provider is unreachable at this offer, or a later one."""
+    breaker_failures: Annotated[int, Field(ge=1)] = 10
     breaker_declines: Annotated[int, Field(ge=1)] = 20
-    breaker_pause_seconds: Seconds = 15
+    breaker_pause_seconds: Seconds = 10
     callback_host: str = "127.0.0.1"
     callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
 

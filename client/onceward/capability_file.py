@@ -1,0 +1,107 @@
+"""The file that holds all that an agent needs. Whoever can read it can spend its budget."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import IO, Literal, Self
+
+from pydantic import Field, ValidationError
+
+from onceward.deployment import Deployment
+from onceward_schemas.canonical import parse_json
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.commands import Delegate
+from onceward_schemas.model import Bytes32, Digest, Model, explain
+from onceward_schemas.proofs import Prover, holder_prover
+from onceward_schemas.receipts import Capability, Issued
+
+MAX_FILE_BYTES = 8 * 1024 * 1024
+
+PathLike = str | os.PathLike[str]
+
+
+def read_json(path: PathLike) -> object:
+    """A JSON file that a person may have saved. Raises `Invalid`, naming the file."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Invalid(Code.TOO_LARGE, f"It is over {MAX_FILE_BYTES} bytes.")
+        return parse_json(data)
+    except OSError as error:
+        raise Invalid(Code.MALFORMED, f"Can't read {path}: {error.strerror}.") from None
+    except Invalid as error:
+        raise Invalid(error.refusal.code, f"{path}: {error}") from None
+
+
+class CapabilityFile(Model):
+    version: Literal["ONCEWARD-CAPABILITY-FILE-v1"] = Field(
+        "ONCEWARD-CAPABILITY-FILE-v1", alias="@version"
+    )
+    issued: Issued | None
+    """None while a delegation hasn't been answered."""
+    holder_secret: Bytes32 = Field(repr=False)
+    funding: Delegate | None = None
+    """The delegation that is yet to be answered."""
+    request: Digest | None = None
+    """Of what was asked for, so that asking again resumes and asking for more is refused."""
+    deployment: Deployment
+
+    @classmethod
+    def read(cls, path: PathLike) -> Self:
+        value = read_json(path)
+        try:
+            return cls.model_validate_json(json.dumps(value))
+        except ValidationError as error:
+            cause = explain(error)
+            raise Invalid(
+                cause.refusal.code,
+                f"{path} isn't a capability file as `onceward issue` writes one. {cause}",
+            ) from None
+
+    def require_issued(self) -> Issued:
+        if self.issued is None:
+            raise Invalid(
+                Code.UNKNOWN_CAPABILITY,
+                "This capability's delegation never finished. Run the same `delegate` again.",
+            )
+        return self.issued
+
+    @property
+    def capability(self) -> Capability:
+        return self.require_issued().capability
+
+    def prover(self) -> Prover:
+        method = self.capability.holder.method
+        return holder_prover(method, self.holder_secret, self.deployment.sealing_key)
+
+    def create(self, path: PathLike) -> None:
+        """Write a new file that only its owner can read. It never overwrites a key."""
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except OSError as error:
+            raise Invalid(Code.MALFORMED, f"Can't create {path}: {error.strerror}.") from None
+        with os.fdopen(descriptor, "w") as file:
+            self._write(file)
+        _sync_folder(path)
+
+    def replace(self, path: PathLike) -> None:
+        """Whatever happens meanwhile, the path holds the old file or the new one."""
+        with tempfile.NamedTemporaryFile("w", dir=Path(path).parent, delete=False) as file:
+            self._write(file)
+        Path(file.name).replace(path)
+        _sync_folder(path)
+
+    def _write(self, file: IO[str]) -> None:
+        file.write(json.dumps(self.plain(), indent=2) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(path: PathLike) -> None:
+    folder = os.open(Path(path).parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

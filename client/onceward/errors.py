@@ -1,0 +1,24 @@
+"""Raised by calls that have no `Operation` to carry a refusal in."""
+
+from onceward.deployment import Deployment
+from onceward_schemas.codes import Code, Refusal
+
+
+class Refused(Exception):
+    """The ledger said no."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.code = refusal.code
+
+
+class NoAnswer(TimeoutError):
+    """The ledger didn't answer in time. What was asked may yet happen; asking again is safe."""
+
+    code = Code.NO_ANSWER
+
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(
+            f"The ledger didn't answer through Kafka at {deployment.kafka.bootstrap_servers}. "
+            "See that it is running (`onceward up`), and ask again."
+        )

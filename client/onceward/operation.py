@@ -1,0 +1,169 @@
+"""What an agent is told about an operation, in fields for a program and words for a model."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.operations import Balance, Effect, OperationRecord, State
+from onceward_schemas.replies import Reply
+
+Next = Literal["done", "wait", "retry", "stop"]
+ActionLike = Mapping[str, Any]
+
+PASSING = frozenset(
+    {
+        Code.APPROVAL_REQUIRED,
+        Code.CAPABILITY_RESERVATION_EXPIRED,
+        Code.COMMAND_EXPIRED,
+        Code.EPOCH_CHANGED,
+        Code.NEVER_SENT,
+        Code.PROVIDER_UNAVAILABLE,
+        Code.RULED_OUT_BY_OPERATOR,
+    }
+)
+"""Causes that a new attempt at the same action may not meet."""
+
+KEEP_THE_ID = "Don't send it under a new id: ask again with the same one."
+SILENCE = Refusal(Code.NO_ANSWER, f"No answer came in time, so it may yet happen. {KEEP_THE_ID}")
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    capability_id: str
+    balance: Balance
+    stopped: Refusal | None
+    """Why the capability can't spend now: it is revoked, suspended or outside its time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Only a recorded operation has a `state` and an `effect`."""
+
+    operation_id: str | None
+    state: State | None
+    effect: Effect | None
+    code: str | None
+    message: str
+    next: Next
+    amount: int | None = None
+    """In the balance's unit and scale: 80000 for 800.00 USD."""
+    balance: Balance | None = None
+    provider_ref: str | None = None
+    result: Any = None
+    awaits: Literal["approval", "proceed"] | None = None
+
+    @classmethod
+    def of(cls, operation_id: str | None, reply: Reply | None) -> Self:
+        if reply is None or reply.operation is None:
+            return cls.code_alone(operation_id, (reply and reply.refusal) or SILENCE)
+        operation = reply.operation
+        step, message = _advise(operation)
+        return cls(
+            operation_id=operation.operation_id,
+            state=operation.state,
+            effect=operation.effect,
+            code=operation.code and operation.code.value,
+            message=message,
+            next=step,
+            amount=operation.amount.amount if operation.amount else None,
+            balance=reply.balance,
+            provider_ref=operation.provider_ref,
+            result=json.loads(reply.result) if reply.result else None,
+            awaits=operation.awaits,
+        )
+
+    @classmethod
+    def code_alone(cls, operation_id: str | None, refusal: Refusal) -> Self:
+        may_pass = refusal.code in (Code.NO_ANSWER, Code.COMMAND_FAILED)
+        step: Next = "wait" if may_pass else "stop"
+        return cls(operation_id, None, None, refusal.code.value, refusal.message, step)
+
+    def as_json(self) -> dict[str, Any]:
+        members = {name: getattr(self, name) for name in Answer.__slots__}
+        return members | {"balance": self.balance and self.balance.plain()}
+
+    @property
+    def retry_id(self) -> str:
+        """The id of the next attempt. Raises `ValueError` unless this one is ruled out."""
+        if self.effect != "ruled_out" or self.operation_id is None:
+            raise ValueError(
+                f"Only an operation that is ruled out can be retried, and this one's effect is "
+                f"{self.effect or 'not recorded'}. Send it again under the same id."
+            )
+        numbered = re.fullmatch(r"(.+)~([0-9]{1,9})", self.operation_id)
+        base, attempt = (numbered[1], int(numbered[2])) if numbered else (self.operation_id, 1)
+        return f"{base}~{attempt + 1}"
+
+
+@dataclass(frozen=True, slots=True)
+class AsyncOperation(Answer):
+    _again: Callable[[str, ActionLike | None], Awaitable["AsyncOperation"]] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    async def retry(self, action: ActionLike | None = None) -> "AsyncOperation":
+        """Make the next attempt, with a corrected action if one is given."""
+        operation_id = self.retry_id
+        if self._again is None:
+            raise ValueError(f"This answer has no action. Spend it with id={operation_id!r}.")
+        return await self._again(operation_id, action)
+
+
+@dataclass(frozen=True, slots=True)
+class Operation(Answer):
+    _again: Callable[[ActionLike | None], "Operation"] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    def retry(self, action: ActionLike | None = None) -> "Operation":
+        """Make the next attempt, with a corrected action if one is given.
+
+        Raises `ValueError` unless this one is ruled out. Called twice, it is still one attempt.
+        """
+        assert self._again
+        return self._again(action)
+
+
+def _advise(operation: OperationRecord) -> tuple[Next, str]:
+    amount, why = operation.amount, _sentence(operation.detail)
+    if operation.effect == "confirmed":
+        ref = (
+            f" The provider's reference is {operation.provider_ref}."
+            if operation.provider_ref
+            else ""
+        )
+        return "done", f"Done, for {amount}.{ref}{why}"
+
+    if operation.effect == "ruled_out":
+        if operation.entered_at is None:
+            what = f"Nothing was sent or charged.{why}"
+        else:
+            how = (
+                "The provider declined it"
+                if operation.code == Code.PROVIDER_DECLINED
+                else "It had no effect"
+            )
+            what = f"{how}, and {amount} stays charged.{why}"
+        if operation.code in PASSING:
+            return "retry", f"{what} You may retry it as a new attempt."
+        return "stop", f"{what} Don't retry it as it is."
+
+    if operation.awaits == "approval":
+        return "wait", f"{amount} is reserved, and waits for a person's approval. {KEEP_THE_ID}"
+    if operation.awaits == "proceed":
+        return "wait", f"{amount} is held. Nothing is sent until you proceed; cancel to release it."
+    if operation.state == "reserved":
+        return "wait", f"{amount} is reserved, and waits for a worker. {KEEP_THE_ID}"
+    if operation.state == "provider_entered":
+        return "wait", f"{amount} is charged, and the provider hasn't answered yet. {KEEP_THE_ID}"
+    return (
+        "wait",
+        f"It may or may not have happened, and {amount} stays charged.{why} {KEEP_THE_ID}",
+    )
+
+
+def _sentence(detail: str | None) -> str:
+    return f" {detail.rstrip('.')}." if detail else ""

@@ -1,0 +1,165 @@
+"""From bytes to requests. All that needs no state happens here, outside the transaction.
+
+Each function raises `Invalid` for a message that must be refused.
+"""
+
+from datetime import datetime
+
+from onceward_ledger.policy import Policy
+from onceward_ledger.requests import (
+    CommandRequest,
+    Exercise,
+    FromHolder,
+    FromPerson,
+    Order,
+    Priced,
+    Question,
+    Registration,
+    Reported,
+)
+from onceward_schemas.action_types import type_of
+from onceward_schemas.actions import action_digest
+from onceward_schemas.canonical import digest
+from onceward_schemas.codes import Code, Invalid, Refusal
+from onceward_schemas.commands import Command, Decide, Register, Resolve, Spend
+from onceward_schemas.control import ControlCommand, Freeze, ListOperations, Query, is_fresh
+from onceward_schemas.proofs import KeyProof, proven_commitment
+from onceward_schemas.reports import Report
+from onceward_schemas.trust import Privilege, find
+from onceward_schemas.verification import verify_receipt
+
+PRIVILEGES: dict[str, Privilege] = {
+    "freeze": "freeze",
+    "restore": "restore",
+    "revoke": "revoke",
+    "revoke_allowance": "revoke",
+    "suspend": "suspend",
+    "resume": "allowance",
+    "set_allowance": "allowance",
+    "grant": "allowance",
+}
+
+
+def read_command(data: bytes, stream: int, appended_at: datetime, policy: Policy) -> CommandRequest:
+    command = Command.decode(data)
+    _check_state_domain(command, policy)
+    body, arrival = command.body, (stream, digest(data), appended_at)
+
+    if isinstance(body, Register):
+        if refusal := verify_receipt(body.issued, policy.trust, policy.state_domain, appended_at):
+            raise Invalid(refusal.code, refusal.message)
+        return Registration(*arrival, body)
+
+    if isinstance(body, Decide | Resolve):
+        _prove(command, policy, Code.NOT_AUTHORIZED)
+        if isinstance(body, Decide):
+            return FromPerson(*arrival, body, _approver(command, policy, appended_at))
+        return FromPerson(*arrival, body, _operator(command, "resolve", policy, appended_at))
+
+    commitment = _prove(command, policy, Code.CAPABILITY_HOLDER_PROOF_INVALID)
+    if isinstance(body, Spend):
+        return Exercise(
+            *arrival, body, commitment, action_digest(body.action), _price(body, policy)
+        )
+    return FromHolder(*arrival, body, commitment)
+
+
+def read_report(data: bytes, stream: int, appended_at: datetime, policy: Policy) -> Reported:
+    report = Report.decode(data)
+    adapter_key = policy.adapter_keys.get(report.adapter)
+    if adapter_key is None or not report.is_authentic(adapter_key):
+        raise Invalid(
+            Code.CAPABILITY_RESERVATION_OWNER_MISMATCH,
+            f"The report wasn't made with the key of the adapter {report.adapter}.",
+        )
+    return Reported(stream, appended_at, report.adapter, report.body)
+
+
+def read_control(data: bytes, now: datetime, policy: Policy) -> Order | Question:
+    command = ControlCommand.decode(data)
+    _check_state_domain(command, policy)
+    commitment = _prove(command, policy, Code.NOT_AUTHORIZED)
+    body = command.body
+
+    if isinstance(body, Query):
+        for_approvers = isinstance(body, ListOperations) and body.awaiting_approval
+        if for_approvers and find(policy.trust.approvers, _public_key(command)):
+            _approver(command, policy, now)
+        else:
+            _operator(command, "read", policy, now)
+        if not is_fresh(command.signed_at, now):
+            raise Invalid(Code.COMMAND_EXPIRED, "The question is too old. Check this host's clock.")
+        return Question(digest(data), body)
+
+    if command.capability_id is None:
+        operator = _operator(command, PRIVILEGES[body.kind], policy, now)
+    elif isinstance(body, Freeze):
+        operator = None
+    else:
+        raise Invalid(Code.NOT_AUTHORIZED, "A capability can freeze, and make no other change.")
+    return Order(
+        digest=digest(data),
+        id=command.id,
+        signed_at=command.signed_at,
+        change=body,
+        commitment=commitment,
+        operator=operator,
+        capability_id=command.capability_id,
+    )
+
+
+def _price(spend: Spend, policy: Policy) -> Priced | Refusal:
+    try:
+        action_type = type_of(spend.action, policy.action_types)
+        amount = action_type.amount_of(spend.action)
+        priced = Priced(
+            action_type.name, action_type.caid(spend.action), action_type.fence(spend.action)
+        )
+    except Invalid as error:
+        return error.refusal
+    if amount != spend.amount:
+        return Refusal(Code.INVALID_AMOUNT, f"The action costs {amount}, not what was signed for.")
+    return priced
+
+
+def _check_state_domain(command: Command | ControlCommand, policy: Policy) -> None:
+    if command.state_domain != policy.state_domain:
+        raise Invalid(
+            Code.WRONG_STATE_DOMAIN, f"This ledger's state domain isn't {command.state_domain!r}."
+        )
+
+
+def _prove(command: Command | ControlCommand, policy: Policy, code: Code) -> str:
+    proof = command.proof
+    commitment = proof and proven_commitment(proof, command.statement(), policy.sealing_key)
+    if not commitment:
+        raise Invalid(code, "The command's proof is missing, or doesn't match the command.")
+    return commitment
+
+
+def _public_key(command: Command | ControlCommand) -> str:
+    return command.proof.public_key if isinstance(command.proof, KeyProof) else ""
+
+
+def _approver(command: Command | ControlCommand, policy: Policy, now: datetime) -> str:
+    approver = find(policy.trust.approvers, _public_key(command))
+    if approver is None:
+        raise Invalid(Code.NOT_AUTHORIZED, "This key isn't pinned under [[trust.approvers]].")
+    if not approver.is_live(now):
+        raise Invalid(Code.NOT_AUTHORIZED, "This approver's key has expired. Pin a new one.")
+    return approver.name
+
+
+def _operator(
+    command: Command | ControlCommand, privilege: Privilege, policy: Policy, now: datetime
+) -> str:
+    operator = find(policy.trust.operators, _public_key(command))
+    if operator is None:
+        raise Invalid(Code.NOT_AUTHORIZED, "This key isn't pinned under [[trust.operators]].")
+    if not operator.is_live(now):
+        raise Invalid(Code.NOT_AUTHORIZED, "This operator's key has expired. Pin a new one.")
+    if privilege not in operator.may:
+        raise Invalid(
+            Code.NOT_AUTHORIZED, f"This operator's key lacks the privilege {privilege!r}."
+        )
+    return operator.name

@@ -1,0 +1,103 @@
+"""What the rules decide on: messages that have been parsed and whose proofs have been checked."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from onceward_schemas.codes import Refusal
+from onceward_schemas.commands import (
+    Cancel,
+    Decide,
+    Delegate,
+    Proceed,
+    Register,
+    Resolve,
+    Spend,
+    Status,
+)
+from onceward_schemas.control import Change, Query
+from onceward_schemas.reports import ReportBody
+
+Body = TypeVar("Body", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Priced:
+    """What the ledger itself made of an action. Its amount equals the one that was signed."""
+
+    action_type: str
+    caid: str
+    fence: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Commanded(Generic[Body]):
+    stream: int
+    digest: str
+    appended_at: datetime
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Registration(Commanded[Register]):
+    """Its receipt has been verified."""
+
+
+@dataclass(frozen=True, slots=True)
+class FromHolder(Commanded[Body]):
+    commitment: str
+    """Whose proof it bore. Only the books can say whether that is the capability's holder."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exercise(FromHolder[Spend]):
+    action_digest: str
+    priced: Priced | Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class FromPerson(Commanded[Decide | Resolve]):
+    signer: str
+    """The name of the pinned approver or operator."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    stream: int
+    appended_at: datetime
+    adapter: str
+    body: ReportBody
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    """A timer's call to look at an operation again."""
+
+    stream: int
+    key: tuple[str, str]
+    reports_read_to: datetime | None = None
+    """Every report sent before this time has been applied."""
+
+
+HolderRequest = Exercise | FromHolder[Proceed | Cancel | Delegate | Status]
+CommandRequest = Registration | HolderRequest | FromPerson
+Request = CommandRequest | Reported | Due
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A control change, from a pinned operator or the holder of a freeze-only capability."""
+
+    digest: str
+    id: str
+    signed_at: datetime
+    change: Change
+    commitment: str
+    operator: str | None
+    capability_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    digest: str
+    query: Query

@@ -1,0 +1,72 @@
+"""What operators do to an allowance. A change that may loosen it names the version it replaces."""
+
+from collections.abc import Mapping
+
+from onceward_ledger.rules.books import Books
+from onceward_schemas.allowances import Allowance, Period, Window, of_team
+from onceward_schemas.canonical import MAX_SAFE_INTEGER
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.control import Grant, Loosening, Resume, SetAllowance, StopAllowance
+
+
+def change_allowance(
+    books: Books,
+    change: StopAllowance | Resume | SetAllowance | Grant,
+    has_members: bool,
+    entered: Mapping[Period, int],
+) -> Allowance | Refusal:
+    name = change.allowance_id
+    allowance = books.rows.allowances.get(name) or Allowance(allowance_id=name)
+
+    # A team may get its limits before its first member. Any other unknown name is a typo.
+    founds_team = isinstance(change, SetAllowance) and name.startswith(of_team(""))
+    if not (has_members or allowance.version or founds_team):
+        return Refusal(Code.UNKNOWN_NAME, f"No capability has the allowance {name}.")
+    if allowance.status == "revoked":
+        return Refusal(Code.ALLOWANCE_REVOKED, "The allowance is revoked, and that is final.")
+    if isinstance(change, Loosening) and change.replaces != allowance.version:
+        return Refusal(Code.STALE_VERSION, "The allowance has changed since. Look at it again.")
+
+    changed: Allowance | Refusal
+    match change:
+        case StopAllowance():
+            # Even a second suspension makes a version, so that it outranks a resume under way.
+            changed = allowance.but(status="suspended" if change.kind == "suspend" else "revoked")
+        case Resume():
+            changed = allowance.but(status="active")
+        case SetAllowance():
+            changed = _set_terms(books, allowance, change, entered)
+        case Grant():
+            changed = _grant(books, allowance, change)
+    if isinstance(changed, Allowance):
+        changed = books.rows.allowances[name] = changed.but(version=allowance.version + 1)
+    return changed
+
+
+def _set_terms(
+    books: Books, allowance: Allowance, change: SetAllowance, entered: Mapping[Period, int]
+) -> Allowance:
+    """New limits count what has already entered in their windows, so setting them frees nothing."""
+    windows = {}
+    for period, limit in change.terms.limits.items():
+        start = change.terms.window_start(period, books.now)
+        last, last_limit = allowance.windows.get(period), allowance.terms.limits.get(period)
+        if not (last and last_limit and (last.start, last_limit.unit) == (start, limit.unit)):
+            last = Window(start=start)
+        windows[period] = last.but(used=min(entered[period], MAX_SAFE_INTEGER))
+    return allowance.but(terms=change.terms, windows=windows)
+
+
+def _grant(books: Books, allowance: Allowance, grant: Grant) -> Allowance | Refusal:
+    limit = allowance.terms.limits.get(grant.period)
+    if limit is None:
+        return Refusal(Code.INVALID_AMOUNT, f"The allowance has no limit for a {grant.period}.")
+    if (grant.amount.unit, grant.amount.scale) != (limit.unit, limit.scale):
+        return Refusal(Code.UNIT_MISMATCH, f"The limit is {limit}, and nothing is converted.")
+    window = allowance.window(grant.period, books.now)
+    if window.start != grant.window_start:
+        return Refusal(Code.STALE_VERSION, f"The grant was signed for another {grant.period}.")
+    granted = window.granted + grant.amount.amount
+    if limit.amount + granted > MAX_SAFE_INTEGER:
+        return Refusal(Code.INVALID_AMOUNT, "The grant is too large.")
+    return allowance.but(windows={**allowance.windows, grant.period: window.but(granted=granted)})

@@ -1,0 +1,120 @@
+"""Commit (§10.3), and the findings that come after it. None of them touches the budget (P3)."""
+
+from datetime import timedelta
+from typing import get_args
+
+from onceward_ledger.rules import fences
+from onceward_ledger.rules.books import Books
+from onceward_ledger.rules.offers import LONGEST_LOOK_UP_PAUSE
+from onceward_ledger.rules.rows import Operation
+from onceward_schemas.canonical import digest, from_base64url
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.commands import Resolve
+from onceward_schemas.events import Alert, Evidence
+from onceward_schemas.operations import Effect
+from onceward_schemas.reports import Commit, Finding, NeverSent, Observation
+
+RANK = {effect: rank for rank, effect in enumerate(get_args(Effect))}
+
+ABANDONED_CALL = timedelta(minutes=10)
+"""How long a call that its worker couldn't interrupt is taken to be running."""
+
+NOT_THE_ATTEMPT = Refusal(
+    Code.CAPABILITY_RESERVATION_OWNER_MISMATCH, "This attempt isn't the one that entered."
+)
+
+
+def commit(books: Books, operation: Operation, report: Commit) -> Refusal | None:
+    if report.attempt != operation.attempt:
+        return NOT_THE_ATTEMPT
+    running_until = books.now + ABANDONED_CALL if report.still_running else books.now
+    evidence = Evidence(source="commit", facts=report.observation.facts)
+    operation = operation.but(running_until=running_until)
+    return settle(books, operation, report.observation, evidence, Code.PROVIDER_DECLINED)
+
+
+def never_sent(books: Books, operation: Operation, report: NeverSent) -> Refusal | None:
+    if digest(from_base64url(report.secret)) != operation.attempt:
+        return NOT_THE_ATTEMPT
+    observation = Observation(effect="ruled_out", detail=report.detail)
+    evidence = Evidence(source="commit", facts={"attempt_secret": report.secret})
+    operation = operation.but(running_until=books.now)
+    return settle(books, operation, observation, evidence, Code.NEVER_SENT)
+
+
+def reconcile(books: Books, operation: Operation, finding: Finding) -> Refusal | None:
+    if operation.entered_at is None:
+        return Refusal(Code.FINDING_MISMATCH, "The finding is for an operation that never entered.")
+    if finding.amount not in (None, operation.amount):
+        return Refusal(Code.FINDING_MISMATCH, "The finding is for another amount.")
+    if finding.observation.effect == "unknown":
+        return Refusal(Code.FINDING_MISMATCH, "The finding settles nothing.")
+    evidence = Evidence(source=finding.source, facts=finding.observation.facts)
+    return settle(books, operation, finding.observation, evidence, Code.PROVIDER_DECLINED)
+
+
+def resolve(books: Books, operation: Operation, finding: Resolve, operator: str) -> Refusal | None:
+    if operation.running_until is None:
+        return Refusal(
+            Code.FINDING_MISMATCH, f"The operation is {operation.state}: no provider was called."
+        )
+    if RANK[finding.effect] < RANK[operation.effect]:
+        return Refusal(Code.FINDING_MISMATCH, "The effect is confirmed, and that is final.")
+    # `signed_at` counts too, so that a finding refused as early can't be produced again later.
+    is_early = min(books.now, finding.signed_at) < operation.running_until
+    if finding.effect == "ruled_out" and operation.effect == "unknown" and is_early:
+        return Refusal(
+            Code.ATTEMPT_MAY_BE_RUNNING,
+            f"A worker may be sending this until {operation.running_until:%Y-%m-%d %H:%M:%S} UTC. "
+            "Check with the provider after that, and then rule it out.",
+        )
+    observation = Observation(
+        effect=finding.effect,
+        detail=f"{operator} found it {finding.effect.replace('_', ' ')}.",
+        provider_ref=finding.provider_ref,
+    )
+    evidence = Evidence(source="operator", by=operator, note=finding.note)
+    settle(books, operation, observation, evidence, Code.RULED_OUT_BY_OPERATOR)
+    return None
+
+
+def settle(
+    books: Books,
+    operation: Operation,
+    seen: Observation,
+    evidence: Evidence,
+    code_if_ruled_out: Code | None = None,
+) -> Refusal | None:
+    """End an entered operation, or raise the effect of one that has ended."""
+    if operation.has_ended and RANK[seen.effect] <= RANK[operation.effect]:
+        return Refusal(Code.CAPABILITY_OPERATION_REPLAY, "The ledger knows as much already.")
+
+    alerts: list[Alert] = []
+    code, due_at = None, None
+    if seen.effect == "confirmed":
+        if operation.effect == "ruled_out":
+            alerts.append("finding_contradicted")
+        if fences.is_closed(books, operation):
+            alerts.append("effect_duplicated")
+        else:
+            fences.take(books, operation, closed=True)
+    elif seen.effect == "ruled_out":
+        code = code_if_ruled_out
+        fences.free(books, operation)
+    else:
+        code = Code.CAPABILITY_COMMIT_INDETERMINATE
+        due_at = books.now + books.policy.limits.pause(0, LONGEST_LOOK_UP_PAUSE)
+
+    is_executed = seen.effect == "confirmed" and not operation.has_ended
+    settled = operation.but(
+        state="executed" if is_executed else "indeterminate",
+        effect=seen.effect,
+        code=code,
+        detail=seen.detail,
+        provider_ref=seen.provider_ref or operation.provider_ref,
+        result=seen.result,
+        result_digest=digest(seen.result.encode()) if seen.result else None,
+        due_at=due_at,
+    )
+    books.record(settled, "reconciled" if operation.has_ended else None, evidence, tuple(alerts))
+    return None

@@ -1,0 +1,85 @@
+"""Delegation (§12). The parent's debit and the child's registration are one transaction."""
+
+from onceward_ledger.requests import Commanded
+from onceward_ledger.rules.books import Books
+from onceward_ledger.rules.register import open_account
+from onceward_ledger.rules.reserve import check_age, check_budget, new_operation, refuse
+from onceward_ledger.rules.rows import Account
+from onceward_ledger.rules.standing import check_domain, check_standing
+from onceward_schemas.actions import action_digest
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.commands import DELEGATE_ACTION_TYPE, Delegate
+from onceward_schemas.control import EVERY_DOMAIN
+from onceward_schemas.receipts import Bounds, Parent, Terms, issue
+from onceward_schemas.trust import find
+from onceward_schemas.verification import check_bounds, check_narrowing
+
+
+def delegate(books: Books, parent: Account, request: Commanded[object], body: Delegate) -> None:
+    policy, child, action = books.policy, body.child, body.action()
+    operation = new_operation(
+        books,
+        request.stream,
+        body,
+        action_type=DELEGATE_ACTION_TYPE,
+        action=action,
+        action_digest=action_digest(action),
+        amount=child.budget,
+    )
+    delegator = find(policy.trust.delegators, policy.delegation_key.public)
+    if delegator is None or not delegator.is_live(books.now):
+        unpinned = Refusal(Code.CAPABILITY_UNTRUSTED_ISSUER, "No delegation key is pinned.")
+        refuse(books, operation, unpinned)
+        return
+    if refusal := (
+        check_age(books, request)
+        or check_standing(books, parent)
+        or check_domain(books, EVERY_DOMAIN)
+        or _check_place(books, parent, child)
+        or check_bounds(child)
+        or check_narrowing(child, parent.capability)
+        or check_budget(parent, child.budget)
+    ):
+        refuse(books, operation, refusal)
+        return
+
+    link = Parent(
+        capability_id=parent.capability_id,
+        receipt_digest=parent.receipt_digest,
+        delegation_operation_id=operation.operation_id,
+    )
+    issued = issue(
+        Terms(**dict(child), issuer=delegator.name, parent=link),
+        issuer=policy.delegation_key,
+        authorizer=policy.delegation_key,
+        state_domain=policy.state_domain,
+        team=parent.team,
+    )
+    funded = books.record(operation).but(
+        state="delegated",
+        effect="confirmed",
+        provider_ref=child.capability_id,
+        result=issued.encode().decode(),
+        result_digest=issued.receipt.digest(),  # one operation funds exactly this receipt
+    )
+    books.record(funded)
+    open_account(books, issued, parent, request.stream)
+
+
+def _check_place(books: Books, parent: Account, child: Bounds) -> Refusal | None:
+    limit = books.policy.limits.delegation_depth
+    if len(parent.ancestors) >= limit:
+        return Refusal(
+            Code.CAPABILITY_DELEGATION_LINEAGE_INVALID, f"Delegation may go {limit} deep at most."
+        )
+    # Operators stop agents by name, so a holder may not take another's.
+    if not child.subject.startswith(f"{parent.name}/"):
+        return Refusal(
+            Code.CAPABILITY_DELEGATION_LINEAGE_INVALID,
+            f"A child's name must start with {parent.name}/.",
+        )
+    if child.capability_id in books.rows.accounts:
+        return Refusal(Code.CAPABILITY_ID_TAKEN, "A capability with the child's id exists.")
+    if child.budget.amount == 0:
+        return Refusal(Code.INVALID_AMOUNT, "A child needs a budget above zero.")
+    return None

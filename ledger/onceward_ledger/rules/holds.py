@@ -1,0 +1,46 @@
+"""What a reserved operation may wait for: its holder's word, and an approver's (§6).
+
+Neither stands in for the other, and neither moves the deadline.
+"""
+
+from onceward_ledger.rules.admit import release_if_stopped
+from onceward_ledger.rules.books import Books
+from onceward_ledger.rules.offers import offer_when_ready
+from onceward_ledger.rules.release import release
+from onceward_ledger.rules.rows import Operation
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.commands import Decide
+from onceward_schemas.events import Evidence
+
+
+def proceed(books: Books, operation: Operation) -> None:
+    if (
+        operation.state == "reserved"
+        and operation.held
+        and not release_if_stopped(books, operation)
+    ):
+        offer_when_ready(books, books.record(operation.but(held=False), "proceeded"))
+
+
+def cancel(books: Books, operation: Operation) -> None:
+    """Too late once the operation has entered. An id that is still new gets its tombstone."""
+    if operation.state == "reserved":
+        release(books, operation, Refusal(Code.CANCELLED, "The holder cancelled it."))
+
+
+def decide_approval(
+    books: Books, operation: Operation, decision: Decide, approver: str
+) -> Refusal | None:
+    if decision.action_digest != operation.action_digest:
+        return Refusal(Code.APPROVAL_MISMATCH, "The decision was signed for another action.")
+    if operation.awaits != "approval" or release_if_stopped(books, operation):
+        return None
+
+    evidence = Evidence(source="approver", by=approver, note=decision.note or None)
+    if decision.kind == "deny":
+        denial = Refusal(Code.APPROVAL_DENIED, f"{approver} denied it. {decision.note}".strip())
+        release(books, operation, denial, evidence)
+    else:
+        approved = operation.but(needs_approval=False, approver=approver)
+        offer_when_ready(books, books.record(approved, "approved", evidence))
+    return None

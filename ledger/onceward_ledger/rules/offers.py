@@ -1,0 +1,56 @@
+"""Offers to workers. Each is repeated, with growing pauses, so that any of them may be lost."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from onceward_ledger.rules.books import Books
+from onceward_ledger.rules.rows import Operation
+from onceward_schemas.reports import Reservation
+from onceward_schemas.work import Offer
+
+LONGEST_OFFER_PAUSE = timedelta(seconds=20)
+LONGEST_LOOK_UP_PAUSE = timedelta(hours=1)
+
+
+def offer_when_ready(books: Books, operation: Operation) -> None:
+    if operation.awaits:
+        return
+    assert operation.deadline
+    again = books.now + books.policy.limits.pause(operation.repeats, LONGEST_OFFER_PAUSE)
+    _offer(books, operation, "enter", operation.deadline, min(again, operation.deadline))
+
+
+def ask_for_look_up(books: Books, operation: Operation) -> None:
+    assert operation.entered_at
+    limits = books.policy.limits
+    again = books.now + limits.pause(operation.repeats + 1, LONGEST_LOOK_UP_PAUSE)
+    is_last = again > operation.entered_at + timedelta(seconds=limits.reconcile_seconds)
+    _offer(books, operation, "look_up", again, None if is_last else again)
+
+
+def _offer(
+    books: Books,
+    operation: Operation,
+    kind: Literal["enter", "look_up"],
+    expires_at: datetime,
+    again: datetime | None,
+) -> None:
+    assert operation.adapter and operation.nonce and operation.action and operation.amount
+    offer = Offer(
+        kind=kind,
+        reservation=Reservation(
+            capability_id=operation.capability_id,
+            operation_id=operation.operation_id,
+            nonce=operation.nonce,
+        ),
+        stream=operation.stream,
+        round=operation.round,
+        repeats=operation.repeats,
+        action=operation.action,
+        amount=operation.amount,
+        idempotency_key=operation.idempotency_key,
+        reserved_at=operation.recorded_at,
+        expires_at=expires_at,
+    )
+    books.out.offers.append((operation.adapter, offer))
+    books.reschedule(operation.but(due_at=again, repeats=operation.repeats + 1))

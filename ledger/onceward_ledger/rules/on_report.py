@@ -1,0 +1,77 @@
+"""Which rule a worker's report gets, once it is seen to own the reservation."""
+
+from onceward_ledger.requests import (
+    Reported,
+)
+from onceward_ledger.rules.admit import admit, withdraw
+from onceward_ledger.rules.books import Books
+from onceward_ledger.rules.commit import commit, never_sent, reconcile
+from onceward_ledger.rules.rows import Consumption, Operation
+from onceward_schemas.codes import Code, Refusal
+from onceward_schemas.events import BreakerMoved
+from onceward_schemas.reports import Admit, Breaker, Commit, Finding, NeverSent, Withdraw
+from onceward_schemas.work import NoEntry
+
+NOT_THE_OWNER = Refusal(
+    Code.CAPABILITY_RESERVATION_OWNER_MISMATCH, "The report names no reservation of its adapter."
+)
+
+
+def on_report(books: Books, request: Reported) -> Refusal | None:
+    report = request.body
+    if isinstance(report, Breaker):
+        _note_breaker(books, request, report)
+        return None
+
+    operation = _reported_operation(books, request)
+    if isinstance(report, Admit):
+        answer = (
+            admit(books, operation, report, request.appended_at)
+            if operation
+            else NoEntry(attempt=report.attempt, code=NOT_THE_OWNER.code)
+        )
+        books.out.entries.append((request.adapter, report.entries_partition, answer))
+    if operation is None:
+        return NOT_THE_OWNER
+
+    refusal = None
+    match report:
+        case Commit():
+            refusal = commit(books, operation, report)
+        case NeverSent():
+            refusal = never_sent(books, operation, report)
+        case Finding():
+            refusal = reconcile(books, operation, report)
+        case Withdraw():
+            withdraw(books, operation, report)
+    books.tell_if_settled(operation)
+    return refusal
+
+
+def _reported_operation(books: Books, request: Reported) -> Operation | None:
+    """The operation that a report is about, if it is this stream's and this adapter's."""
+    report, operations = request.body, books.rows.operations
+    assert not isinstance(report, Breaker)
+    if isinstance(report, Finding):
+        key = report.idempotency_key
+        found = next((op for op in operations.values() if op.idempotency_key == key), None)
+    else:
+        found = operations.get(report.reservation.key)
+        if found and found.nonce != report.reservation.nonce:
+            return None
+    return (
+        found
+        if found and (found.stream, found.adapter) == (request.stream, request.adapter)
+        else None
+    )
+
+
+def breaker_id(report: Breaker) -> str:
+    return f"breaker:{report.id}"
+
+
+def _note_breaker(books: Books, request: Reported, report: Breaker) -> None:
+    if breaker_id(report) not in books.rows.consumptions:
+        consumption = Consumption(id=breaker_id(report), consumed_by=report.digest())
+        books.rows.consumptions[consumption.id] = consumption
+        books.append(request.stream, BreakerMoved(adapter=request.adapter, **dict(report)))

@@ -1,0 +1,73 @@
+"""Connections to the ledger's database, and its named statements."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from importlib import resources
+from typing import TYPE_CHECKING, TypeAlias
+
+import asyncpg
+from asyncpg.connect_utils import SessionAttribute
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+LOCK_WAIT = timedelta(seconds=2)
+"""The longest wait for a lock. After it, the waiter ends any transaction that is this old."""
+
+FILES = resources.files(__package__)
+SQL: dict[str, str] = dict(
+    re.findall(r"^-- name: (\w+)\n(.*?);$", (FILES / "queries.sql").read_text(), re.S | re.M)
+)
+
+UNAVAILABLE = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+"""What a connection raises when Postgres is down, stalled or read-only."""
+
+_SESSION = {
+    "application_name": "onceward",
+    "timezone": "UTC",
+    "jit": "off",
+    "lock_timeout": f"{LOCK_WAIT.total_seconds():.0f}s",
+    "idle_in_transaction_session_timeout": "30s",
+}
+
+# A statement's plan is made while the tables are still empty, and then kept. Without these it
+# would go on scanning them whole.
+_BY_KEY = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+_AD_HOC = {"plan_cache_mode": "force_custom_plan"}
+
+
+class WrongDatabase(Exception):
+    """The database can't serve this ledger. The message says what to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Database:
+    dsn: str = field(repr=False)
+    password: str | None = field(default=None, repr=False)
+
+    @asynccontextmanager
+    async def connect(self, *, by_key: bool = False) -> AsyncIterator[Connection]:
+        """`by_key` is for a connection that only ever finds rows by their keys."""
+        connection = await asyncpg.connect(
+            self.dsn,
+            password=self.password,
+            timeout=10,
+            command_timeout=30,
+            target_session_attrs=SessionAttribute.primary,
+            server_settings=_SESSION | (_BY_KEY if by_key else _AD_HOC),
+        )
+        try:
+            yield connection
+        finally:
+            connection.terminate()  # a polite close would wait for a server that has stalled

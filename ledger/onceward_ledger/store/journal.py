@@ -1,0 +1,36 @@
+"""Reading the journal, for the relay."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onceward_ledger.rules.books import JournalRow
+from onceward_ledger.store.database import SQL, Connection
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """A stream is on its topic up to this event, which lies at this offset."""
+
+    number: int = 0
+    offset: int = -1
+
+
+class Journal:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def heads(self) -> dict[int, int]:
+        rows = await self._connection.fetch(SQL["read_heads"])
+        return {row["stream"]: row["number"] for row in rows}
+
+    async def read(self, stream: int, after: int, up_to: int) -> list[JournalRow]:
+        rows = await self._connection.fetch(SQL["read_journal"], stream, after, up_to)
+        return [JournalRow(*row) for row in rows]
+
+    async def marks(self) -> dict[int, Mark]:
+        rows = await self._connection.fetch(SQL["read_marks"])
+        return {stream: Mark(number, offset) for stream, number, offset in rows}
+
+    async def save_marks(self, marks: Mapping[int, Mark]) -> None:
+        rows = [(stream, mark.number, mark.offset) for stream, mark in marks.items()]
+        await self._connection.execute(SQL["save_marks"], *zip(*rows, strict=True))

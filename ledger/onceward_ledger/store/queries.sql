@@ -1,0 +1,218 @@
+-- Rows travel as JSON, so that one model is both the rules' view of a table and its columns.
+
+-- name: lock_streams
+SELECT stream, number, hash FROM streams WHERE stream = ANY($1::int[]) ORDER BY stream FOR UPDATE;
+
+-- An advisory lock queues fairly. Holders of a shared row lock would starve a freeze.
+-- name: lock_control_shared
+SELECT pg_advisory_xact_lock_shared(hashtext('onceward'), 1);
+
+-- name: lock_control
+SELECT pg_advisory_xact_lock(hashtext('onceward'), 1);
+
+-- name: lock_migrations
+SELECT pg_advisory_xact_lock(hashtext('onceward'), 2);
+
+-- Each transaction of the ledger starts by locking a stream, so this finds just those.
+-- name: end_stalled_transactions
+SELECT pg_terminate_backend(pid)
+FROM pg_stat_activity
+WHERE datname = current_database()
+  AND pid <> pg_backend_pid()
+  AND xact_start < clock_timestamp() - $1::interval
+  AND wait_event_type IS DISTINCT FROM 'Lock'
+  AND pid IN (
+      SELECT pid FROM pg_locks WHERE relation = 'streams'::regclass AND mode = 'RowShareLock'
+  );
+
+-- name: load_operations
+SELECT json_agg(found) FROM (
+    SELECT operations.*
+    FROM unnest($1::text[], $2::text[]) AS wanted (capability_id, operation_id)
+    JOIN operations USING (capability_id, operation_id)
+    UNION ALL
+    SELECT * FROM operations WHERE idempotency_key = ANY($3::text[]) AND entered_at IS NOT NULL
+) AS found;
+
+-- name: load_accounts
+SELECT json_agg(capabilities) FROM capabilities
+WHERE capability_id = ANY($1::text[] || ARRAY(
+    SELECT DISTINCT unnest(ancestors) FROM capabilities WHERE capability_id = ANY($1)
+));
+
+-- name: load_consumptions
+SELECT json_agg(consumptions) FROM consumptions WHERE id = ANY($1::text[]);
+
+-- name: lock_fences
+SELECT json_agg(locked) FROM (
+    SELECT * FROM fences WHERE fence = ANY($1::text[]) ORDER BY fence FOR UPDATE
+) AS locked;
+
+-- name: lock_allowances
+SELECT json_agg(locked) FROM (
+    SELECT * FROM allowances WHERE allowance_id = ANY($1::text[]) ORDER BY allowance_id FOR UPDATE
+) AS locked;
+
+-- name: read_clock_and_control
+SELECT clock_timestamp(),
+       (SELECT number FROM streams WHERE stream = -1),
+       (SELECT json_agg(domains) FROM domains);
+
+-- name: append_journal
+WITH appended AS (
+    INSERT INTO journal SELECT * FROM unnest($1::int[], $2::bigint[], $3::bytea[])
+)
+UPDATE streams SET number = head.number, hash = head.hash
+FROM unnest($4::int[], $5::bigint[], $6::text[]) AS head (stream, number, hash)
+WHERE streams.stream = head.stream;
+
+-- name: insert_accounts
+INSERT INTO capabilities SELECT * FROM json_populate_recordset(NULL::capabilities, $1);
+
+-- name: update_accounts
+UPDATE capabilities SET reserved = new.reserved, consumed = new.consumed, revoked = new.revoked
+FROM json_populate_recordset(NULL::capabilities, $1) AS new
+WHERE capabilities.capability_id = new.capability_id;
+
+-- name: insert_operations
+INSERT INTO operations SELECT * FROM json_populate_recordset(NULL::operations, $1);
+
+-- name: update_operations
+UPDATE operations SET
+    revision = new.revision, state = new.state, effect = new.effect, code = new.code,
+    detail = new.detail, held = new.held, needs_approval = new.needs_approval,
+    approver = new.approver, entered_at = new.entered_at, attempt = new.attempt,
+    running_until = new.running_until, provider_ref = new.provider_ref, result = new.result,
+    result_digest = new.result_digest, event_numbers = new.event_numbers, due_at = new.due_at,
+    repeats = new.repeats, round = new.round
+FROM json_populate_recordset(NULL::operations, $1) AS new
+WHERE (operations.capability_id, operations.operation_id) = (new.capability_id, new.operation_id);
+
+-- name: insert_fences
+INSERT INTO fences SELECT * FROM json_populate_recordset(NULL::fences, $1) ORDER BY fence;
+
+-- name: update_fences
+UPDATE fences
+SET capability_id = new.capability_id, operation_id = new.operation_id, closed = new.closed
+FROM json_populate_recordset(NULL::fences, $1) AS new
+WHERE fences.fence = new.fence;
+
+-- name: insert_allowances
+INSERT INTO allowances SELECT * FROM json_populate_recordset(NULL::allowances, $1);
+
+-- name: update_allowances
+UPDATE allowances
+SET version = new.version, status = new.status, terms = new.terms, windows = new.windows
+FROM json_populate_recordset(NULL::allowances, $1) AS new
+WHERE allowances.allowance_id = new.allowance_id;
+
+-- name: insert_domains
+INSERT INTO domains SELECT * FROM json_populate_recordset(NULL::domains, $1);
+
+-- name: update_domains
+UPDATE domains SET frozen = new.frozen, epoch = new.epoch
+FROM json_populate_recordset(NULL::domains, $1) AS new
+WHERE domains.name = new.name;
+
+-- name: insert_consumptions
+INSERT INTO consumptions SELECT * FROM json_populate_recordset(NULL::consumptions, $1);
+
+-- name: survey_in_flight
+SELECT count(*) OVER () AS total, json_build_object(
+    'capability_id', capability_id, 'name', name, 'operation_id', operation_id,
+    'action_type', action_type, 'amount', amount, 'entered_at', entered_at
+) AS operation
+FROM operations JOIN capabilities USING (capability_id)
+WHERE due_at IS NOT NULL AND state = 'provider_entered'
+  AND (cardinality($1::text[]) = 0 OR domain = ANY($1))
+  AND ($2::text IS NULL OR allowances @> ARRAY[$2])
+ORDER BY entered_at
+LIMIT 2000;
+
+-- name: survey_members
+SELECT EXISTS (SELECT FROM capabilities WHERE allowances @> ARRAY[$1::text]);
+
+-- name: survey_entered
+SELECT coalesce(sum((amount).amount), 0)
+FROM capabilities JOIN operations USING (capability_id)
+WHERE allowances @> ARRAY[$1::text] AND unit = $2 AND entered_at >= $3;
+
+-- name: read_heads
+SELECT stream, number FROM streams;
+
+-- name: read_journal
+SELECT stream, number, event FROM journal
+WHERE stream = $1 AND number > $2 AND number <= $3
+ORDER BY number;
+
+-- name: read_marks
+SELECT stream, number, kafka_offset FROM relay_marks;
+
+-- name: save_marks
+INSERT INTO relay_marks SELECT * FROM unnest($1::int[], $2::bigint[], $3::bigint[]) ORDER BY 1
+ON CONFLICT (stream) DO UPDATE SET number = excluded.number, kafka_offset = excluded.kafka_offset;
+
+-- name: find_due
+SELECT stream, capability_id, operation_id, state, now() AS now
+FROM unnest($1::int[]) AS owned (id), LATERAL (
+    SELECT * FROM operations WHERE stream = owned.id AND due_at <= now() ORDER BY due_at LIMIT $2
+) AS due;
+
+-- name: find_reserved
+SELECT stream, capability_id, operation_id FROM operations
+WHERE stream = ANY($1::int[]) AND due_at IS NOT NULL AND state = 'reserved';
+
+-- name: pin_ledger
+WITH pinned AS (
+    INSERT INTO ledger (state_domain, partitions) VALUES ($1, $2) ON CONFLICT DO NOTHING
+    RETURNING partitions
+)
+INSERT INTO streams (stream) SELECT generate_series(-1, partitions - 1) FROM pinned;
+
+-- name: read_ledger
+SELECT state_domain, partitions FROM ledger;
+
+-- A name is a capability's id or name, or a team. It stands for those and their descendants.
+-- name: resolve_name
+SELECT ARRAY(
+    SELECT 'capability:' || capability_id FROM capabilities WHERE capability_id = $1 OR name = $1
+) || ('team:' || $1);
+
+-- name: list_accounts
+SELECT capability_id FROM capabilities
+WHERE ($1::text[] IS NULL OR allowances && $1) AND capability_id > $2
+ORDER BY capability_id
+LIMIT $3;
+
+-- name: sum_consumed
+SELECT capability_id, CASE state WHEN 'delegated' THEN state ELSE effect END, sum((amount).amount)
+FROM operations
+WHERE capability_id = ANY($1::text[]) AND (entered_at IS NOT NULL OR state = 'delegated')
+GROUP BY 1, 2;
+
+-- name: load_allowances
+SELECT json_agg(allowances) FROM allowances WHERE allowance_id = ANY($1::text[]);
+
+-- name: list_allowances
+SELECT json_agg(page) FROM (
+    SELECT * FROM allowances WHERE ($1::text IS NULL OR allowance_id = $1) AND allowance_id > $2
+    ORDER BY allowance_id
+    LIMIT $3
+) AS page;
+
+-- name: list_operations
+SELECT name, to_json(operations) AS operation
+FROM operations JOIN capabilities USING (capability_id)
+WHERE ($1::text[] IS NULL OR allowances && $1)
+  AND ($2::text IS NULL OR operation_id = $2)
+  AND ($3::timestamptz IS NULL OR recorded_at >= $3)
+  AND ($4::timestamptz IS NULL OR recorded_at < $4)
+  AND ($5::text IS NULL OR state = $5)
+  AND ($6::text IS NULL OR effect = $6)
+  AND (NOT $7 OR due_at IS NOT NULL AND state = 'reserved' AND needs_approval)
+  AND ($8::timestamptz IS NULL OR recorded_at <= $8 AND (recorded_at, idempotency_key) < ($8, $9))
+ORDER BY recorded_at DESC, idempotency_key DESC
+LIMIT $10;
+
+-- name: read_events
+SELECT event FROM journal WHERE stream = $1 AND number = ANY($2::bigint[]) ORDER BY number;

@@ -1,0 +1,1 @@
+"""The worker: it holds the provider's credentials, and none for Postgres."""

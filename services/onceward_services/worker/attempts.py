@@ -1,0 +1,226 @@
+"""One operation, from its offer to its commit. This is where "at most once" is kept (P2).
+
+It knows nothing of Kafka: reports leave through `Send`, and entries arrive at `on_entry`.
+"""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from onceward_adapters import Adapter, Call, NotReady, NotSent, Outcome, Unfit, Unknown
+from onceward_schemas.actions import action_digest
+from onceward_schemas.canonical import digest, from_base64url
+from onceward_schemas.codes import Code
+from onceward_schemas.keys import new_secret
+from onceward_schemas.model import as_text
+from onceward_schemas.reports import (
+    Admit,
+    Commit,
+    Finding,
+    NeverSent,
+    ReportBody,
+    Withdraw,
+    WithdrawalCode,
+)
+from onceward_schemas.work import Entry, NoEntry, Offer
+from onceward_services.logs import log
+from onceward_services.settings import WorkerSettings
+from onceward_services.worker.breaker import Breaker
+from onceward_services.worker.observations import observe
+
+RESEND_SECONDS = 2.0
+
+Send = Callable[[int, ReportBody], Awaitable[bool]]
+"""Starts to send a report to a stream. The answer, if awaited, is whether Kafka took it."""
+
+
+@dataclass(slots=True)
+class _Held:
+    expected: Entry
+    answer: asyncio.Future[bool]
+
+
+class Attempts:
+    def __init__(
+        self,
+        adapter: Adapter[Any],
+        settings: WorkerSettings,
+        breaker: Breaker,
+        send: Send,
+        entries_partition: int,
+        stopping: asyncio.Event,
+        now: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self._adapter = adapter
+        self._settings = settings
+        self._breaker = breaker
+        self._send = send
+        self._entries_partition = entries_partition
+        self._stopping = stopping
+        self._now = now
+        self._held: dict[str, _Held] = {}
+        """In memory only. A worker that restarts holds nothing, so an old entry calls nothing."""
+
+    async def run(self, offer: Offer) -> bool:
+        """Take an authentic offer as far as it goes. False means: offer it again."""
+        if self._now() >= offer.expires_at:
+            return False
+        call, prepared_for = _call(offer), action_digest(offer.action)
+
+        # 1. Whatever can fail without an effect fails here, before the charge.
+        try:
+            async with asyncio.timeout(self._adapter.timeout):
+                request = await self._adapter.prepare(offer.action, call)
+        except Unfit as unfit:
+            return self._withdraw(offer, Code.ADAPTER_REFUSED, str(unfit))
+        except Exception as error:
+            why = str(error) if isinstance(error, NotReady) else _raised("prepare", error)
+            if offer.repeats + 1 < self._settings.unreachable_offers and not self._breaker.is_open:
+                return False
+            self._breaker.note_unreachable(why)
+            return self._withdraw(offer, Code.PROVIDER_UNAVAILABLE, why)
+
+        if not await self._breaker.enter():
+            return self._withdraw(offer, Code.PROVIDER_UNAVAILABLE, self._breaker.reason)
+        with self._breaker.watching() as note:
+            if self._stopping.is_set():
+                return False
+            return await self._attempt(offer, call, request, prepared_for, note)
+
+    def on_entry(self, entry: Entry | NoEntry) -> None:
+        """Take an authentic entry. Any but the one that we wait for is dropped in silence."""
+        held = self._held.get(entry.attempt)
+        if held and (isinstance(entry, NoEntry) or entry == held.expected):
+            del self._held[entry.attempt]  # struck off first, so that a repeat finds nothing
+            held.answer.set_result(isinstance(entry, Entry))
+
+    async def look_up(self, offer: Offer) -> None:
+        if self._now() >= offer.expires_at:
+            return
+        try:
+            async with asyncio.timeout(self._adapter.timeout):
+                outcome = await self._adapter.lookup(offer.action, _call(offer))
+        except Exception as error:
+            _raised("lookup", error)
+            return
+        if outcome is not None and (seen := observe(outcome)).effect != "unknown":
+            key = offer.idempotency_key
+            finding = Finding(idempotency_key=key, source="lookup", observation=seen)
+            await self._send(offer.stream, finding)
+
+    async def _attempt(
+        self,
+        offer: Offer,
+        call: Call,
+        request: Any,
+        prepared_for: str,
+        note: Callable[[Outcome], None],
+    ) -> bool:
+        # 2 and 3. Ask to enter, under a secret that nothing else knows.
+        loop, secret = asyncio.get_running_loop(), new_secret()
+        closes_at = loop.time() + self._settings.dispatch_window_seconds
+        admit = Admit(
+            reservation=offer.reservation,
+            round=offer.round,
+            action_digest=prepared_for,
+            attempt=digest(from_base64url(secret)),
+            entries_partition=self._entries_partition,
+            started_at=self._now(),
+            window_ms=_milliseconds(self._settings.dispatch_window_seconds),
+            call_ms=_milliseconds(self._adapter.timeout),
+        )
+        has_entered = await self._ask(offer.stream, admit, closes_at)
+        if has_entered is False:
+            return False
+
+        # 4. Call the provider, once, and only inside the window.
+        outcome: Outcome = NotSent("The entry didn't reach its worker in time.")
+        if has_entered and loop.time() < closes_at:
+            outcome = await self._execute(offer, admit, call, request)
+            note(outcome)
+
+        # 5. Say what happened.
+        reservation = offer.reservation
+        await self._deliver(
+            offer.stream,
+            NeverSent(reservation=reservation, secret=secret, detail=as_text(outcome.reason))
+            if isinstance(outcome, NotSent)
+            else Commit(
+                reservation=reservation, attempt=admit.attempt, observation=observe(outcome)
+            ),
+        )
+        return bool(has_entered)
+
+    async def _ask(self, stream: int, admit: Admit, closes_at: float) -> bool | None:
+        """Whether the attempt entered, or None if the window closed before the ledger said."""
+        loop, reservation = asyncio.get_running_loop(), admit.reservation
+        expected = Entry(
+            attempt=admit.attempt,
+            capability_id=reservation.capability_id,
+            operation_id=reservation.operation_id,
+            action_digest=admit.action_digest,
+        )
+        held = self._held[admit.attempt] = _Held(expected, loop.create_future())
+        try:
+            while not held.answer.done() and (left := closes_at - loop.time()) > 0:
+                self._send(stream, admit)
+                await asyncio.wait([held.answer], timeout=min(left, RESEND_SECONDS))
+        finally:
+            self._held.pop(admit.attempt, None)
+        return held.answer.result() if held.answer.done() else None
+
+    async def _execute(self, offer: Offer, admit: Admit, call: Call, request: Any) -> Outcome:
+        timeout = self._adapter.timeout
+        timed_out = Unknown(f"The provider didn't answer in {timeout:g} s.")
+        calling = asyncio.create_task(self._guarded_execute(request, call))
+        await asyncio.wait([calling], timeout=timeout)
+        if calling.cancel():
+            await asyncio.wait([calling], timeout=1)
+        if not calling.done():
+            # It can't be interrupted. Don't keep the agent waiting; its outcome may still come.
+            seen = observe(timed_out)
+            commit = Commit(
+                reservation=offer.reservation,
+                attempt=admit.attempt,
+                observation=seen,
+                still_running=True,
+            )
+            await self._deliver(offer.stream, commit)
+            await asyncio.wait([calling])
+        return timed_out if calling.cancelled() else calling.result()
+
+    async def _guarded_execute(self, request: Any, call: Call) -> Outcome:
+        try:
+            return await self._adapter.execute(request, call)
+        except (Exception, SystemExit) as error:
+            return Unknown(_raised("execute", error))
+
+    async def _deliver(self, stream: int, report: ReportBody) -> None:
+        while not await self._send(stream, report):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+
+    def _withdraw(self, offer: Offer, code: WithdrawalCode, why: str) -> bool:
+        # If this is lost, the next offer leads to another.
+        withdrawal = Withdraw(reservation=offer.reservation, code=code, detail=as_text(why))
+        self._send(offer.stream, withdrawal)
+        return False
+
+
+def _call(offer: Offer) -> Call:
+    operation_id = offer.reservation.operation_id
+    return Call(operation_id, offer.idempotency_key, offer.amount, offer.reserved_at)
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
+
+
+def _raised(step: str, error: BaseException) -> str:
+    """An exception's own words may hold a credential (P9), so only its class and place are kept."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = [f"{frame.filename}:{frame.lineno}" for frame in frames[-5:]]
+    log.warning("the adapter raised", step=step, error=type(error).__name__, at=place)
+    return f"The adapter raised {type(error).__name__}."

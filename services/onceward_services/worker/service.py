@@ -1,0 +1,194 @@
+"""Connects adapters to their topics."""
+
+import asyncio
+import os
+import random
+import socket
+from collections import OrderedDict
+from collections.abc import Awaitable, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from onceward import kafka
+from onceward.outbox import Outbox
+from onceward.topics import Topics
+from onceward_adapters import Adapter
+from onceward_adapters.loading import BadAdapter, load_adapter
+from onceward_schemas import envelope, reports
+from onceward_schemas.codes import Invalid
+from onceward_schemas.keys import new_id
+from onceward_schemas.model import as_text
+from onceward_schemas.reports import Report, ReportBody, Reservation
+from onceward_schemas.work import Entries, Offer, Offers
+from onceward_services.home import Home, SetupError
+from onceward_services.lifecycle import Lifecycle, alongside
+from onceward_services.logs import log
+from onceward_services.provisioning import require_topics
+from onceward_services.settings import Settings
+from onceward_services.worker.attempts import Attempts
+from onceward_services.worker.breaker import Breaker
+from onceward_services.worker.callbacks import serve_callbacks
+
+LOOK_UPS_AT_ONCE = 16
+LOOK_UPS_WAITING = 1024
+REMEMBERED_OFFERS = 8192
+DRAIN_MARGIN_SECONDS = 10
+
+
+async def serve(home: Home, life: Lifecycle) -> None:
+    adapters = {}
+    for name, section in home.settings.adapters.items():
+        try:
+            adapters[name] = load_adapter(section.kind, section.options)
+        except BadAdapter as error:
+            raise SetupError(f"[adapters.{name}]: {error}") from None
+    await serve_adapters(home, adapters, life)
+
+
+async def serve_adapters(home: Home, adapters: Mapping[str, Adapter[Any]], life: Lifecycle) -> None:
+    """Be the worker of these adapters until told to stop, then finish what has entered."""
+    settings = home.settings
+    async with aclosing(Outbox(settings.kafka)) as outbox:
+        workers = {
+            name: Worker(settings, name, adapter, home.adapter_key(name), outbox, life.part())
+            for name, adapter in adapters.items()
+        }
+        receivers = {name: (worker.adapter, worker.send) for name, worker in workers.items()}
+        async with (
+            serve_callbacks(settings, receivers),
+            alongside(life.ready_after([worker.life for worker in workers.values()])),
+            asyncio.TaskGroup() as group,
+        ):
+            for worker in workers.values():
+                group.create_task(worker.run())
+            await life.stopping.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(outbox.flush(), 2)
+
+
+class Worker:
+    """One adapter's worker. What it holds outlasts any outage of Kafka."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        adapter: Adapter[Any],
+        adapter_key: str,
+        outbox: Outbox,
+        life: Lifecycle,
+    ) -> None:
+        self.adapter = adapter
+        self.life = life
+        self._settings = settings
+        self._name = name
+        self._adapter_key = adapter_key
+        self._outbox = outbox
+        self._ledger_keys = settings.trust.ledger_keys
+        self._topics = Topics(settings.kafka.topic_prefix)
+        self._entries = TopicPartition(
+            self._topics.entries(name), random.randrange(settings.partitions)
+        )
+        breaker = Breaker(settings.worker, self._announce)
+        self._attempts = Attempts(
+            adapter, settings.worker, breaker, self.send, self._entries.partition, life.stopping
+        )
+        self._positioned = asyncio.Event()
+        self._slots = asyncio.Semaphore(settings.worker.slots)
+        self._look_up_slots = asyncio.Semaphore(LOOK_UPS_AT_ONCE)
+        self._running: dict[Reservation, asyncio.Task[None]] = {}
+        self._looking_up: dict[Reservation, asyncio.Task[None]] = {}
+        self._entered: OrderedDict[Reservation, None] = OrderedDict()
+        """Spares the work of a repeated offer. The ledger would refuse it anyway."""
+
+    def send(self, stream: int, body: ReportBody) -> Awaitable[bool]:
+        report = Report.signed(body, self._name, self._adapter_key).encode()
+        return asyncio.shield(
+            self._outbox.post(TopicPartition(self._topics.reports, stream), report)
+        )
+
+    async def run(self) -> None:
+        settings, needed = self._settings, [self._topics.work(self._name), self._entries.topic]
+        await self.life.persist(self._name, partial(require_topics, settings, needed))
+        entries = kafka.follow(settings.kafka, self._entries, self._on_entries, self._positioned)
+        async with alongside(entries):
+            async with alongside(self.life.persist(self._name, self._take_offers)):
+                await self.life.stopping.wait()
+            for look_up in self._looking_up.values():
+                look_up.cancel()
+            if self._running:
+                log.info("finishing", adapter=self._name, operations=len(self._running))
+                longest = settings.worker.dispatch_window_seconds + self.adapter.timeout
+                await asyncio.wait(self._running.values(), timeout=longest + DRAIN_MARGIN_SECONDS)
+        await self.adapter.close()
+
+    async def _take_offers(self) -> None:
+        topic = self._topics.work(self._name)
+        # Offsets may run ahead of the work: the ledger repeats an offer that nobody took.
+        group = self._topics.group(topic)
+        async with kafka.consumer(self._settings.kafka, group=group, auto_commit=True) as consumer:
+            consumer.subscribe([topic])
+            await self._positioned.wait()  # before the first admit, or its entry might be missed
+            while True:
+                fetched = await consumer.getmany(
+                    timeout_ms=60_000 if self.life.ready.is_set() else 50
+                )
+                self.life.ready.set()
+                for records in fetched.values():
+                    for record in records:
+                        for offer in self._read_offers(record.value or b""):
+                            await self._start(offer)
+
+    def _read_offers(self, record: bytes) -> tuple[Offer, ...]:
+        try:
+            offers = envelope.verify(record, self._ledger_keys, Offers)
+        except Invalid as error:
+            log.warning("dropped an offer", adapter=self._name, why=str(error))
+            return ()
+        return offers.items if offers.adapter == self._name else ()
+
+    def _on_entries(self, record: bytes) -> None:
+        try:
+            entries = envelope.verify(record, self._ledger_keys, Entries)
+        except Invalid as error:
+            log.warning("dropped an entry", adapter=self._name, why=str(error))
+            return
+        for entry in entries.items:
+            self._attempts.on_entry(entry)
+
+    async def _start(self, offer: Offer) -> None:
+        reservation = offer.reservation
+        if offer.kind == "look_up":
+            if reservation not in self._looking_up and len(self._looking_up) < LOOK_UPS_WAITING:
+                self._looking_up[reservation] = asyncio.create_task(self._look_up(offer))
+        elif reservation not in self._running and reservation not in self._entered:
+            await self._slots.acquire()
+            self._running[reservation] = asyncio.create_task(self._enter(offer))
+
+    async def _enter(self, offer: Offer) -> None:
+        try:
+            if await self._attempts.run(offer):
+                self._entered[offer.reservation] = None
+                if len(self._entered) > REMEMBERED_OFFERS:
+                    self._entered.popitem(last=False)
+        finally:
+            del self._running[offer.reservation]
+            self._slots.release()
+
+    async def _look_up(self, offer: Offer) -> None:
+        try:
+            async with self._look_up_slots:
+                await self._attempts.look_up(offer)
+        finally:
+            del self._looking_up[offer.reservation]
+
+    def _announce(self, is_open: bool, why: str) -> None:
+        log.warning("breaker", adapter=self._name, is_open=is_open, why=why)
+        worker = as_text(f"{socket.gethostname()}:{os.getpid()}", 200)
+        notice = reports.Breaker(
+            id=new_id("brk"), worker=worker, is_open=is_open, detail=as_text(why)
+        )
+        self.send(0, notice)

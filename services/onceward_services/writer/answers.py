@@ -1,0 +1,72 @@
+"""Signs and sends all but the journal. Nothing waits on it: what is lost is asked for again."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from aiokafka import TopicPartition
+
+from onceward.outbox import Outbox
+from onceward.topics import Topics
+from onceward_ledger.policy import Policy
+from onceward_ledger.rules.books import Outgoing
+from onceward_schemas import envelope
+from onceward_schemas.replies import ControlReply, Replies, Reply
+from onceward_schemas.work import Entries, Offers
+from onceward_services.logs import log
+
+OFFERS_A_RECORD = 64
+"""A record goes to one worker, so small ones spread the work."""
+
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+
+class Answers:
+    def __init__(self, outbox: Outbox, topics: Topics, policy: Policy) -> None:
+        self._outbox = outbox
+        self._topics = topics
+        self._key = policy.ledger_key
+        self._partitions = policy.partitions
+        self._work_partitions: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def send(self, out: Outgoing) -> None:
+        """Call only once the outcome topics have acknowledged the events behind these."""
+        addressed = (
+            (TopicPartition(self._topics.entries(adapter), partition), entry)
+            for adapter, partition, entry in out.entries
+            if partition < self._partitions
+        )
+        for to, entries in _grouped(addressed).items():
+            for bundle in envelope.sign_bundles(Entries(), entries, self._key):
+                self._outbox.post(to, bundle)
+        for adapter, offers in _grouped(out.offers).items():
+            empty, topic = Offers(adapter=adapter), self._topics.work(adapter)
+            for bundle in envelope.sign_bundles(empty, offers, self._key, OFFERS_A_RECORD):
+                partition = next(self._work_partitions[adapter]) % self._partitions
+                self._outbox.post(TopicPartition(topic, partition), bundle)
+        self.reply(out.replies)
+        for reply in out.control_replies:
+            self.reply_to_operator(reply)
+        for refusal in out.refused_reports:
+            log.info("refused a report", code=refusal.code, why=refusal.message)
+
+    def reply(self, replies: Iterable[tuple[int, Reply]]) -> None:
+        for partition, items in _grouped(replies).items():
+            for bundle in envelope.sign_bundles(Replies(), items, self._key):
+                self._outbox.post(TopicPartition(self._topics.replies, partition), bundle)
+
+    def reply_to_operator(self, reply: ControlReply) -> None:
+        to = TopicPartition(self._topics.control_replies, 0)
+        self._outbox.post(to, envelope.sign(reply.encode(), self._key))
+
+    async def flush(self) -> None:
+        await self._outbox.flush()
+
+
+def _grouped(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = defaultdict(list)
+    for key, item in pairs:
+        groups[key].append(item)
+    return groups

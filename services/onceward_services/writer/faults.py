@@ -1,0 +1,33 @@
+"""Tells an outage, which is waited out, from a bad message, which is answered and skipped."""
+
+import asyncpg
+from aiokafka import ConsumerRecord
+
+from onceward_ledger.store import database
+from onceward_schemas.codes import Code, Invalid, Refusal
+from onceward_services.logs import log
+
+FAILED = Refusal(Code.COMMAND_FAILED, "The ledger couldn't apply this. Its log says why.")
+
+_BAD_DATA = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
+)
+
+
+def is_outage(error: Exception) -> bool:
+    # A unique violation that outlasts the store's retries is a race, and no fault of the message.
+    if isinstance(error, _BAD_DATA) and not isinstance(error, asyncpg.UniqueViolationError):
+        return False
+    return isinstance(error, database.UNAVAILABLE)
+
+
+def refusal_for(error: Exception, record: ConsumerRecord) -> Refusal:
+    """Log a record that couldn't be read, and say what to tell its sender."""
+    place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+    if isinstance(error, Invalid):
+        log.warning("refused a message", code=error.refusal.code, why=str(error), **place)
+        return error.refusal
+    log.error("couldn't read a message", exc_info=error, **place)
+    return FAILED

@@ -1,0 +1,101 @@
+"""Records that have arrived, in order of priority, and the offsets of those that are applied."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError
+
+BATCH_RECORDS = 512
+BATCH_BYTES = 2 * 1024 * 1024
+COMMIT_SECONDS = 1
+
+
+def appended_at(record: ConsumerRecord) -> datetime:
+    return datetime.fromtimestamp(record.timestamp / 1000, UTC)
+
+
+@dataclass(slots=True)
+class Source:
+    consumer: AIOKafkaConsumer
+    partitions: Sequence[TopicPartition]
+    waiting: deque[ConsumerRecord] = field(default_factory=deque)
+    waiting_bytes: int = 0
+    committed: dict[TopicPartition, int] = field(default_factory=dict)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.waiting) < BATCH_RECORDS and self.waiting_bytes < BATCH_BYTES
+
+
+class Inbox:
+    """Earlier sources are served first."""
+
+    def __init__(self, *sources: Source) -> None:
+        self._sources = sources
+        self._applied: dict[TopicPartition, int] = {}
+        self._changed = asyncio.Condition()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for source in self._sources:
+                group.create_task(self._fetch(source))
+            while True:
+                await asyncio.sleep(COMMIT_SECONDS)
+                await self.commit()
+
+    async def take(self) -> list[ConsumerRecord]:
+        """Whatever has arrived, up to the bounds. It waits only while there is nothing."""
+        batch: list[ConsumerRecord] = []
+        size = 0
+        async with self._changed:
+            await self._changed.wait_for(lambda: any(source.waiting for source in self._sources))
+            for source in self._sources:
+                while source.waiting and len(batch) < BATCH_RECORDS and size < BATCH_BYTES:
+                    batch.append(record := source.waiting.popleft())
+                    size += record.serialized_value_size
+                    source.waiting_bytes -= record.serialized_value_size
+            self._changed.notify_all()
+        return batch
+
+    async def mark_applied(self, batch: Sequence[ConsumerRecord]) -> None:
+        """Call only after the transaction has committed."""
+        latest = {(record.topic, record.partition): record.offset + 1 for record in batch}
+        async with self._changed:
+            self._applied.update({TopicPartition(*key): offset for key, offset in latest.items()})
+            self._changed.notify_all()
+
+    async def catch_up(self, source: Source) -> None:
+        """Return once all that is on the source's partitions now has been applied."""
+        ends = await source.consumer.end_offsets(source.partitions)
+        async with self._changed:
+            await self._changed.wait_for(
+                lambda: all(self._applied.get(tp, -1) >= end for tp, end in ends.items())
+            )
+
+    async def commit(self) -> None:
+        for source in self._sources:
+            offsets = {tp: self._applied[tp] for tp in source.partitions if tp in self._applied}
+            if offsets != source.committed:
+                # In a rebalance this fails. The next owner repeats some work, to no effect.
+                with suppress(CommitFailedError, IllegalStateError):
+                    await source.consumer.commit(offsets)
+                    source.committed = offsets
+
+    async def _fetch(self, source: Source) -> None:
+        starts = {tp: await source.consumer.position(tp) for tp in source.partitions}
+        async with self._changed:
+            self._applied.update(starts)
+            self._changed.notify_all()
+        while True:
+            fetched = await source.consumer.getmany(*source.partitions, timeout_ms=60_000)
+            async with self._changed:
+                for records in fetched.values():
+                    source.waiting.extend(records)
+                    source.waiting_bytes += sum(record.serialized_value_size for record in records)
+                self._changed.notify_all()
+                await self._changed.wait_for(lambda: source.has_room)

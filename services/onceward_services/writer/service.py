@@ -1,0 +1,95 @@
+"""A writer's two lanes, spending and control, each with a consumer group of its own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+
+from onceward import kafka
+from onceward.topics import Topics
+from onceward_ledger.store.database import WrongDatabase
+from onceward_ledger.store.migrate import migrate
+from onceward_services.home import Home, SetupError
+from onceward_services.lifecycle import Lifecycle, alongside, first_cause
+from onceward_services.logs import log
+from onceward_services.provisioning import create_topics
+from onceward_services.writer.control import serve_control
+from onceward_services.writer.spending import serve_spending
+from onceward_services.writer.tenure import Tenure, Writer
+
+HANDOVER_SECONDS = 6
+
+Serve = Callable[[Tenure], Awaitable[None]]
+
+
+async def serve(home: Home, life: Lifecycle) -> None:
+    settings = home.settings
+    writer = Writer(settings, home.policy(), home.database(), Topics(settings.kafka.topic_prefix))
+    lanes = {writer.topics.commands: serve_spending, writer.topics.control: serve_control}
+    parts = [life.part() for _ in lanes]
+
+    async def run(topic: str, lane: Serve, part: Lifecycle) -> None:
+        try:
+            await _prepare(writer)
+            await _serve_assignments(writer, topic, lane, part)
+        except* WrongDatabase as wrong:
+            cause = str(first_cause(wrong))
+            if not life.ready.is_set():
+                raise SetupError(cause) from None
+            log.error("admitting nothing", cause=cause)
+            raise ConnectionError(cause) from None  # wait, as in any outage, for it to be mended
+
+    async with alongside(life.ready_after(parts)), asyncio.TaskGroup() as group:
+        for (topic, lane), part in zip(lanes.items(), parts, strict=True):
+            group.create_task(part.persist(topic, partial(run, topic, lane, part)))
+
+
+async def _prepare(writer: Writer) -> None:
+    async with writer.database.connect() as connection:
+        await migrate(connection, writer.policy.state_domain, writer.policy.partitions)
+    await create_topics(writer.settings)
+
+
+async def _serve_assignments(writer: Writer, topic: str, lane: Serve, life: Lifecycle) -> None:
+    async with kafka.consumer(writer.settings.kafka, group=writer.topics.group(topic)) as consumer:
+        assignments = _Assignments()
+        consumer.subscribe([topic], listener=assignments)
+        async with alongside(assignments.close_when(life.stopping)):
+            while assignment := await assignments.queue.get():
+                partitions, revoked, released = assignment
+                try:
+                    if not partitions:
+                        life.ready.set()  # a spare
+                    elif not revoked.is_set():
+                        await lane(Tenure(writer, consumer, partitions, revoked, life.ready))
+                finally:
+                    released.set()
+
+
+class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Turns rebalances into a series of tenures.
+
+    It spares repeated work and lost answers. Safety rests on the stream's lock, not on this.
+    """
+
+    def __init__(self) -> None:
+        self.queue: asyncio.Queue[tuple[list[TopicPartition], asyncio.Event, asyncio.Event] | None]
+        self.queue = asyncio.Queue()
+        self._revoked, self._released = asyncio.Event(), asyncio.Event()
+        self._released.set()
+
+    async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._revoked, self._released = asyncio.Event(), asyncio.Event()
+        self.queue.put_nowait((sorted(assigned), self._revoked, self._released))
+
+    async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        self._revoked.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._released.wait(), HANDOVER_SECONDS)
+
+    async def close_when(self, stopping: asyncio.Event) -> None:
+        await stopping.wait()
+        self._revoked.set()
+        self.queue.put_nowait(None)
