@@ -10,7 +10,7 @@ from onceward_adapters.function import effects_in
 from onceward_adapters.interface import Adapter, BadAdapter
 from onceward_schemas.action_types import ActionType
 
-__all__ = ["BadAdapter", "FoundEffect", "find_effects", "load_action_types", "load_adapter"]
+__all__ = ["BadAdapter", "FoundEffect", "find_effects", "load_adapter"]
 
 GROUP = "onceward.adapters"
 
@@ -35,12 +35,6 @@ def load_adapter(kind: str, options: Mapping[str, Any]) -> Adapter[Any]:
     if not isinstance(adapter, Adapter):
         raise BadAdapter(f"The entry point {kind} must return an onceward_adapters.Adapter.")
     return adapter
-
-
-def load_action_types(kind: str, options: Mapping[str, Any]) -> tuple[ActionType, ...]:
-    """The types that an adapter brings. If its class lists them, this needs no credential."""
-    listed = getattr(_factory(kind), "action_types", ())
-    return tuple(listed or load_adapter(kind, options).action_types)
 
 
 def find_effects(module: str, folder: Path) -> list[FoundEffect]:

@@ -3,7 +3,7 @@ import sys
 import pytest
 import tomlkit
 
-from onceward_adapters.loading import BadAdapter, find_effects, load_action_types, load_adapter
+from onceward_adapters.loading import BadAdapter, find_effects, load_adapter
 from tests.adapters.calls import run
 
 EFFECTS = """
@@ -57,7 +57,7 @@ async def test_effects_are_found_again_from_anywhere(tmp_path, monkeypatch, file
     monkeypatch.chdir("/")
     options = tomlkit.loads(tomlkit.dumps(ping.options)).unwrap()
     assert (await run(load_adapter("function", options), {"to": "me"})).ref == "shop"
-    assert load_action_types("function", options) == (ping.action_type,)
+    assert load_adapter("function", options).action_types == (ping.action_type,)
     with pytest.raises(BadAdapter, match="Set action_type to one of"):
         load_adapter("function", {"module": module, "folder": str(tmp_path)})
 
@@ -109,7 +109,3 @@ def test_a_third_party_loads_by_entry_point_and_a_missing_extra_is_named(tmp_pat
         load_adapter("fax", {})
     with pytest.raises(BadAdapter, match="must return"):
         load_adapter("odd", {})
-
-
-def test_action_types_are_known_without_options_or_credentials():
-    assert "payment.release.1" in {found.name for found in load_action_types("http", {})}
