@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.servers"]
+pytest_plugins = ["tests.support.servers", "tests.support.system"]
 
 
 @pytest.fixture(scope="session", autouse=True)

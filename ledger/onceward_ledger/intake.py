@@ -59,7 +59,12 @@ def read_command(data: bytes, stream: int, appended_at: datetime, policy: Policy
     commitment = _prove(command, policy, Code.CAPABILITY_HOLDER_PROOF_INVALID)
     if isinstance(body, Spend):
         return Exercise(
-            *arrival, body, commitment, action_digest(body.action), _price(body, policy)
+            *arrival,
+            body,
+            commitment,
+            action_digest(body.action),
+            _price(body, policy),
+            command.traceparent,
         )
     return FromHolder(*arrival, body, commitment)
 

@@ -53,6 +53,7 @@ class FromHolder(Commanded[Body]):
 class Exercise(FromHolder[Spend]):
     action_digest: str
     priced: Priced | Refusal
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

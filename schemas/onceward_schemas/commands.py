@@ -15,6 +15,8 @@ from onceward_schemas.times import Moment
 
 DELEGATE_ACTION_TYPE = "capability.delegate.1"
 
+TraceParent = Annotated[str, Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
+
 
 class Register(Model):
     """Needs no proof: the receipt and its authorization are signed."""
@@ -111,10 +113,20 @@ class Command(Model):
     """Gives the command a digest of its own, so that no old reply can pass for its answer."""
     body: Annotated[Body, Field(discriminator="kind")]
     proof: Proof | None
+    traceparent: TraceParent | None = None
+    """W3C trace context, which is passed on to the provider and decides nothing."""
 
     @classmethod
-    def signed(cls, body: Body, state_domain: str, prove: Prover | None) -> Self:
-        command = cls(state_domain=state_domain, nonce=secrets.token_hex(8), body=body, proof=None)
+    def signed(
+        cls, body: Body, state_domain: str, prove: Prover | None, traceparent: str | None = None
+    ) -> Self:
+        command = cls(
+            state_domain=state_domain,
+            nonce=secrets.token_hex(8),
+            body=body,
+            proof=None,
+            traceparent=traceparent,
+        )
         return command.but(proof=prove(command.statement())) if prove else command
 
     def statement(self) -> bytes:

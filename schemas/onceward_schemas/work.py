@@ -25,6 +25,7 @@ class Offer(Model):
     idempotency_key: IdempotencyKey
     reserved_at: AwareDatetime
     expires_at: AwareDatetime
+    traceparent: str | None = None
 
 
 class Entry(Model):

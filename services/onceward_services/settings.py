@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from onceward.deployment import KafkaSettings
 from onceward_ledger.policy import Limits, Seconds
 from onceward_schemas.model import Bytes32, Name, Slug
 from onceward_schemas.trust import Trust
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+from onceward_services.dashboard.settings import DashboardSettings
+from onceward_services.gateway.settings import GatewaySettings
+from onceward_services.sections import Port, Section
 
 
 class PostgresSettings(Section):
@@ -41,7 +40,7 @@ class WorkerSettings(Section):
     breaker_declines: Annotated[int, Field(ge=1)] = 20
     breaker_pause_seconds: Seconds = 10
     callback_host: str = "127.0.0.1"
-    callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    callback_port: Port | None = None
 
 
 class Settings(BaseSettings):
@@ -62,6 +61,8 @@ class Settings(BaseSettings):
     trust: Trust = Trust()
     limits: Limits = Limits()
     worker: WorkerSettings = WorkerSettings()
+    dashboard: DashboardSettings = DashboardSettings()
+    gateway: GatewaySettings = GatewaySettings()
     adapters: dict[Slug, AdapterSettings] = Field(default_factory=dict)
 
     @classmethod

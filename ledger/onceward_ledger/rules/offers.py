@@ -51,6 +51,7 @@ def _offer(
         idempotency_key=operation.idempotency_key,
         reserved_at=operation.recorded_at,
         expires_at=expires_at,
+        traceparent=operation.traceparent,
     )
     books.out.offers.append((operation.adapter, offer))
     books.reschedule(operation.but(due_at=again, repeats=operation.repeats + 1))

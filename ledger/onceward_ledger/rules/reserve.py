@@ -54,6 +54,7 @@ def reserve(books: Books, account: Account, request: Exercise) -> None:
         needs_approval=needs_approval,
         deadline=deadline,
         due_at=deadline,
+        traceparent=request.traceparent,
         # Unique to this reservation. What makes the token unguessable is the adapter's key.
         nonce=digest(f"{request.digest}{books.now.timestamp()}".encode())[-24:],
     )

@@ -94,6 +94,7 @@ class Operation(OperationRecord):
     action: dict[str, Any] | None = None
     nonce: str | None = None
     result: str | None = None
+    traceparent: str | None = None
     event_numbers: tuple[int, ...] = ()
 
     due_at: AwareDatetime | None = None

@@ -16,6 +16,8 @@ class Role(StrEnum):
 
     WRITER = auto()
     WORKER = auto()
+    GATEWAY = auto()
+    DASHBOARD = auto()
 
 
 @app.command(epilog=output.examples("onceward run writer", "onceward run worker"))

@@ -90,6 +90,7 @@ CREATE TABLE operations (
     stream integer NOT NULL,
     idempotency_key text COLLATE "C" NOT NULL,
     nonce text,
+    traceparent text,
     event_numbers bigint[] NOT NULL,
 
     due_at timestamptz,  -- when its next timer fires; never null before it has ended (P8)

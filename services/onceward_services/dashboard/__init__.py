@@ -1,0 +1,1 @@
+"""The dashboard, with the projections, alerts and detector that share its process."""

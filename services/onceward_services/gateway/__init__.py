@@ -1,0 +1,1 @@
+"""The HTTP gateway, for agents that hold no Kafka credentials."""
