@@ -1,0 +1,62 @@
+"""An operation and a balance on a terminal, and the exit status that an operation means."""
+
+import json
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from onceward_schemas.codes import Code
+from onceward_services.cli import output
+from onceward_services.cli.output import Status
+
+if TYPE_CHECKING:
+    from onceward.operation import Answer
+    from onceward_schemas.operations import Balance
+
+_COLOURS = {"confirmed": "green", "ruled_out": "red", "unknown": "yellow"}
+_STATUSES = {"confirmed": Status.DONE, "ruled_out": Status.RULED_OUT, "unknown": Status.UNKNOWN}
+
+
+def effect_cell(effect: str) -> Text:
+    return output.styled(effect, _COLOURS[effect])
+
+
+def balance_line(balance: "Balance") -> str:
+    """Such as "1,700.00 USD left of 2,500.00 USD (300.00 USD reserved)"."""
+    amount = balance.as_amount
+    reserved = f" ({amount(balance.reserved)} reserved)" if balance.reserved else ""
+    return f"{amount(balance.remaining)} left of {amount(balance.total)}{reserved}"
+
+
+def balance_fields(balance: "Balance") -> dict[str, output.Cell]:
+    """For `output.show_fields`, with the digits in line."""
+    names = ("total", "reserved", "consumed", "remaining")
+    width = len(str(balance.as_amount(balance.total)))
+    return {name: str(balance.as_amount(getattr(balance, name))).rjust(width) for name in names}
+
+
+def exit_status(answer: "Answer") -> Status:
+    """By its effect. A code alone is a failure, unless the code is that no answer came."""
+    if answer.effect:
+        return _STATUSES[answer.effect]
+    return Status.UNKNOWN if answer.code == Code.NO_ANSWER else Status.FAILED
+
+
+def show_operation(answer: "Answer", *, as_json: bool) -> None:
+    if as_json:
+        output.show_json(answer.as_json())
+        return
+    output.show(answer.message, _COLOURS[answer.effect or "unknown"])
+    result = json.dumps(answer.result, ensure_ascii=False) if answer.result is not None else None
+    output.show_fields(
+        {
+            "operation": answer.operation_id,
+            "state": answer.state,
+            "effect": answer.effect and effect_cell(answer.effect),
+            "code": answer.code,
+            "next": answer.next,
+            "provider ref": answer.provider_ref,
+            "result": result,
+            "balance": answer.balance and balance_line(answer.balance),
+        }
+    )
