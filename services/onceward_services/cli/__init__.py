@@ -17,10 +17,18 @@ MODULES = (
     "issuing",
     "control",
     "allowances",
+    "approvals",
     "lookup",
     "review",
+    "dashboard",
+    "token",
+    "mcp",
+    "deploying",
+    "keys",
+    "recover",
     "demo",
     "bench",
+    "chaos",
     "run",
 )
 

@@ -123,13 +123,19 @@ def report(error: BaseException, *, as_json: bool) -> Status | None:
 
 
 def _as_failure(error: BaseException) -> Failure | None:
-    from onceward_services.home import SetupError  # slow to import, and most runs don't fail
+    # These are slow to import, and most runs don't fail.
+    from onceward import NoAnswer, Refused
+    from onceward_services.home import SetupError
 
     match error:
         case Failure():
             return error
         case Invalid():
             return Failure(error.refusal.code, str(error), Status.BAD_INPUT)
+        case Refused():
+            return Failure(error.code, str(error))
+        case NoAnswer():
+            return Failure(error.code, str(error), Status.UNKNOWN)
         case typer.TyperException():
             context = getattr(error, "ctx", None)
             advice = f" See `{context.command_path} --help`." if context else ""

@@ -6,7 +6,7 @@ import random
 import socket
 from collections import OrderedDict
 from collections.abc import Awaitable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from typing import Any
 
@@ -114,7 +114,9 @@ class Worker:
         settings, needed = self._settings, [self._topics.work(self._name), self._entries.topic]
         await self.life.persist(self._name, partial(require_topics, settings, needed))
         entries = kafka.follow(settings.kafka, self._entries, self._on_entries, self._positioned)
-        async with alongside(entries):
+        async with AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(self.adapter.close)
+            await cleanup.enter_async_context(alongside(entries))
             async with alongside(self.life.persist(self._name, self._take_offers)):
                 await self.life.stopping.wait()
             for look_up in self._looking_up.values():
@@ -123,7 +125,6 @@ class Worker:
                 log.info("finishing", adapter=self._name, operations=len(self._running))
                 longest = settings.worker.dispatch_window_seconds + self.adapter.timeout
                 await asyncio.wait(self._running.values(), timeout=longest + DRAIN_MARGIN_SECONDS)
-        await self.adapter.close()
 
     async def _take_offers(self) -> None:
         topic = self._topics.work(self._name)
