@@ -1,0 +1,139 @@
+"""Decides, with no I/O, what one record of an outcome topic is: news, a repeat, junk or an alarm."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from onceward_schemas import envelope
+from onceward_schemas.canonical import digest
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.events import CONTROL_STREAM, Event
+
+log = logging.getLogger("onceward")
+
+# Of each event only this much of its hash is kept: 16 MB for a million events.
+_MARK_BYTES = 16
+
+
+def stream_name(stream: int) -> str:
+    return "the control stream" if stream == CONTROL_STREAM else f"stream {stream}"
+
+
+@dataclass(frozen=True, slots=True)
+class SignedEvent:
+    event: Event
+    hash: str
+    """What the stream's next event names as `previous`."""
+    data: bytes
+    """Exactly as the ledger signed and published it."""
+    offset: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Junk:
+    """A record that isn't this stream's. Whoever can write to a topic can leave one."""
+
+    stream: int
+    offset: int | None
+    code: str
+    """`unsigned`, `forged` (it has a signature, but not the ledger's) or `misplaced`."""
+    reason: str
+    number: int | None = None
+    """The number that it claims."""
+
+    def __str__(self) -> str:
+        place = "A record" if self.offset is None else f"The record at offset {self.offset}"
+        claim = "" if self.number is None else f", which claims to be event {self.number},"
+        return f"{place} of {stream_name(self.stream)}{claim} is {self.code}. {self.reason}"
+
+
+class Alarm(Exception):
+    """The record itself is wrong, from this event on.
+
+    The reader's codes are `fork`, `gap`, `broken_chain` and `missing_cause`.
+    """
+
+    def __init__(self, code: str, stream: int, number: int, problem: str) -> None:
+        super().__init__(f"Event {number} of {stream_name(stream)} {problem}")
+        self.code = code
+        self.stream = stream
+        self.number = number
+
+
+def log_junk(junk: Junk) -> None:
+    log.warning("%s It was skipped.", junk)
+
+
+class Chains:
+    """Every stream's chain so far. Give it each stream's records in order, from the start."""
+
+    def __init__(
+        self,
+        ledger_keys: Iterable[str],
+        state_domain: str,
+        on_junk: Callable[[Junk], None] = log_junk,
+    ) -> None:
+        self._keys = frozenset(ledger_keys)
+        self._state_domain = state_domain
+        self._on_junk = on_junk
+        self._marks: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._last_hash: dict[int, str] = {}
+        self.repeats = 0
+
+    def head(self, stream: int) -> int:
+        """The number of the stream's last event, or 0."""
+        return len(self._marks[stream]) // _MARK_BYTES
+
+    def holds(self, stream: int, number: int, hash: str) -> bool:
+        """Whether this is the hash of an event that was accepted under this number."""
+        end = number * _MARK_BYTES
+        return number >= 1 and self._marks[stream][end - _MARK_BYTES : end] == _mark(hash)
+
+    def accept(self, stream: int, value: bytes, offset: int | None = None) -> SignedEvent | None:
+        """The stream's next event, or None for a repeat or junk. An `Alarm` changes nothing."""
+        event = self._verify(stream, value, offset)
+        if isinstance(event, Junk):
+            self._on_junk(event)
+            return None
+        hash, head = digest(envelope.body_of(value)), self.head(stream)
+        if event.number <= head:
+            if not self.holds(stream, event.number, hash):
+                problem = "exists in two versions, and the ledger's key signed both."
+                raise Alarm("fork", stream, event.number, problem)
+            self.repeats += 1
+            return None
+        if event.number > head + 1:
+            problem = f"is missing or out of order: event {event.number} came in its place."
+            raise Alarm("gap", stream, head + 1, problem)
+        if event.previous != self._last_hash.get(stream):
+            problem = "doesn't name the hash of the event before it."
+            raise Alarm("broken_chain", stream, event.number, problem)
+        self._marks[stream] += _mark(hash)
+        self._last_hash[stream] = hash
+        return SignedEvent(event, hash, value, offset)
+
+    def _verify(self, stream: int, value: bytes, offset: int | None) -> Event | Junk:
+        try:
+            event = envelope.verify(value, self._keys, Event)
+        except Invalid as error:
+            if error.refusal.code == Code.SIGNATURE_INVALID:
+                return Junk(stream, offset, "forged", str(error), _claimed_number(value))
+            return Junk(stream, offset, "unsigned", "It is no event that the ledger signed.")
+        if (event.state_domain, event.stream) != (self._state_domain, stream):
+            reason = f"It is event {event.number} of {stream_name(event.stream)}"
+            return Junk(stream, offset, "misplaced", f"{reason} in {event.state_domain}.")
+        return event
+
+
+def _mark(hash: str) -> bytes:
+    return bytes.fromhex(hash[-2 * _MARK_BYTES :])
+
+
+def _claimed_number(value: bytes) -> int | None:
+    try:
+        number = json.loads(envelope.body_of(value))["number"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return number if type(number) is int and 0 < number < 2**63 else None

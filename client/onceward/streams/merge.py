@@ -1,0 +1,73 @@
+"""Puts the streams' events in one order, with no I/O: each cause before what depends on it."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+
+from onceward.streams.chains import Alarm, SignedEvent
+from onceward_schemas.events import CONTROL_STREAM, Controlled, Event, Registered, Transition
+
+
+class Merge:
+    """An event follows its stream's earlier ones, the control event that it had seen, and its
+    capability's registration. Time decides only what those leave open: a clock may step back.
+
+    A stream that is published late may deliver an event after a control event that it hadn't
+    seen. `control_seen` always tells which of the two committed first.
+    """
+
+    def __init__(self, streams: Iterable[int]) -> None:
+        self._queues: dict[int, deque[SignedEvent]] = {stream: deque() for stream in streams}
+        self._control_number = 0
+        self._registered: set[str] = set()
+
+    def add(self, signed: SignedEvent) -> None:
+        self._queues[signed.event.stream].append(signed)
+
+    def empty_streams(self) -> list[int]:
+        """Reading only these keeps the merge's memory small."""
+        return [stream for stream, queue in self._queues.items() if not queue]
+
+    def waiting(self) -> list[SignedEvent]:
+        """The first event that is held back in each stream."""
+        return [queue[0] for queue in self._queues.values() if queue]
+
+    def ready(self, at_end: Collection[int]) -> Iterator[SignedEvent]:
+        """Events, until a stream that isn't at its end runs dry: its next one might come first."""
+        if any(stream not in at_end for stream in self.empty_streams()):
+            return
+        while free := [s.event for s in self.waiting() if not self._lacks(s.event)]:
+            event = min(free, key=_place)
+            if event.stream == CONTROL_STREAM:
+                self._control_number = event.number
+            if isinstance(event.body, Registered):
+                self._registered.add(event.body.issued.capability.capability_id)
+            queue = self._queues[event.stream]
+            yield queue.popleft()
+            if not queue and event.stream not in at_end:
+                return
+
+    def alarm(self) -> Alarm:
+        """Why events are held back, once nothing more will come."""
+        event = min((signed.event for signed in self.waiting()), key=_place)
+        problem = f"depends on {self._lacks(event)}, which is missing."
+        return Alarm("missing_cause", event.stream, event.number, problem)
+
+    def _lacks(self, event: Event) -> str | None:
+        if event.stream != CONTROL_STREAM and event.control_seen > self._control_number:
+            return f"event {self._control_number + 1} of the control stream"
+        body, capability_id = event.body, None
+        if isinstance(body, Transition):
+            capability_id = body.operation.capability_id
+        elif isinstance(body, Controlled):
+            capability_id = body.capability_id
+        if capability_id and capability_id not in self._registered:
+            return f"the registration of {capability_id}"
+        return None
+
+
+def _place(event: Event) -> tuple[int, bool, datetime]:
+    """A control event committed after all that hadn't seen it, and before all that had."""
+    if event.stream == CONTROL_STREAM:
+        return event.number - 1, True, event.at
+    return event.control_seen, False, event.at
