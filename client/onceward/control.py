@@ -1,0 +1,91 @@
+"""Signed control commands: how they are made and sent, and a detector's freeze."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from onceward.capability_file import CapabilityFile
+from onceward.connection import Connection
+from onceward.errors import NoAnswer, Refused
+from onceward_schemas.codes import Code
+from onceward_schemas.control import Change, ControlCommand, Freeze, Query
+from onceward_schemas.keys import new_id
+from onceward_schemas.model import explained
+from onceward_schemas.proofs import Prover
+from onceward_schemas.replies import ControlReply
+
+ALREADY = frozenset({Code.ALREADY_FROZEN, Code.CAPABILITY_REVOKED, Code.ALLOWANCE_REVOKED})
+"""To a command that stops something, these say that it was stopped already."""
+
+STOPS = frozenset({"freeze", "revoke", "revoke_allowance", "suspend"})
+
+
+def sign(
+    body: Change | Query,
+    state_domain: str,
+    prove: Prover,
+    id: str | None = None,
+    capability_id: str | None = None,
+) -> ControlCommand:
+    with explained():
+        command = ControlCommand(
+            state_domain=state_domain,
+            id=new_id("ctl") if id is None else id,
+            signed_at=datetime.now(UTC),
+            body=body,
+            capability_id=capability_id,
+        )
+    return command.signed(prove)
+
+
+def freezing(domains: Sequence[str], reason: str) -> Freeze:
+    """One spelling for one freeze, so that a retry matches in whatever order it names domains."""
+    names = [domains] if isinstance(domains, str) else domains
+    with explained():
+        return Freeze(domains=tuple(sorted(set(names))), reason=reason)
+
+
+def accepted(command: ControlCommand, reply: ControlReply) -> ControlReply:
+    """The reply, if what was asked for is now so. Raises `Refused`."""
+    if reply.refusal is None:
+        return reply
+    stops = command.body.kind in STOPS and reply.refusal.code in ALREADY
+    # To a detector, "revoked" is said of its own capability, and nothing was frozen.
+    if stops and (command.capability_id is None or reply.refusal.code == Code.ALREADY_FROZEN):
+        return reply
+    raise Refused(reply.refusal)
+
+
+async def send(connection: Connection, command: ControlCommand, wait: float) -> ControlReply:
+    """Raises `Refused` or `NoAnswer`."""
+    reply = await connection.control(command, wait)
+    if reply is None:
+        raise NoAnswer(connection.deployment)
+    return accepted(command, reply)
+
+
+def detector_freeze(
+    detector: CapabilityFile, domains: Sequence[str] = (), reason: str = "", id: str | None = None
+) -> ControlCommand:
+    return sign(
+        freezing(domains, reason),
+        detector.deployment.state_domain,
+        detector.prover(),
+        id,
+        detector.capability.capability_id,
+    )
+
+
+async def freeze_with(
+    connection: Connection,
+    detector: CapabilityFile,
+    domains: Sequence[str] = (),
+    *,
+    reason: str = "",
+    id: str | None = None,
+    wait: float = 15,
+) -> ControlReply:
+    """Freeze for one unit of a freeze-only capability. `already_frozen` and a retry are free.
+
+    The answer lists no operations: a detector may not read. Raises `Refused` or `NoAnswer`.
+    """
+    return await send(connection, detector_freeze(detector, domains, reason, id), wait)
