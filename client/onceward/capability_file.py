@@ -25,14 +25,20 @@ def read_json(path: PathLike) -> object:
     """A JSON file that a person may have saved. Raises `Invalid`, naming the file."""
     try:
         with Path(path).open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise Invalid(Code.TOO_LARGE, f"It is over {MAX_FILE_BYTES} bytes.")
-        return parse_json(data)
+            return load_json(file, str(path))
     except OSError as error:
         raise Invalid(Code.MALFORMED, f"Can't read {path}: {error.strerror}.") from None
+
+
+def load_json(file: IO[bytes], name: str) -> object:
+    """`read_json`, for a file that is open."""
+    data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise Invalid(Code.TOO_LARGE, f"{name} is over {MAX_FILE_BYTES} bytes.")
+    try:
+        return parse_json(data)
     except Invalid as error:
-        raise Invalid(error.refusal.code, f"{path}: {error}") from None
+        raise Invalid(error.refusal.code, f"{name}: {error}") from None
 
 
 class CapabilityFile(Model):

@@ -113,13 +113,19 @@ def freeze_only(freezes: int, domains: Sequence[str] = ()) -> tuple[str, Scope]:
 
 
 async def delegate(
-    connection: Connection, parent: CapabilityFile, wish: Wish, out: PathLike, wait: float
+    connection: Connection,
+    parent: CapabilityFile,
+    wish: Wish,
+    out: PathLike,
+    wait: float,
+    scope: Scope | None = None,
 ) -> CapabilityFile:
+    """Fund a child. In all else it is like `Issuer.issue`."""
     above = parent.require_issued()
 
     def begin(request: str) -> CapabilityFile:
         secret, name = new_secret(), f"{above.capability.subject}/{_name(wish, out)}"
-        child = _bounds(wish, parent.deployment, secret, name, within=above.capability)
+        child = _bounds(wish, parent.deployment, secret, name, scope=scope, within=above.capability)
         funding = Delegate(
             capability_id=above.capability.capability_id,
             receipt_digest=above.receipt.digest(),
@@ -134,17 +140,18 @@ async def delegate(
             deployment=parent.deployment,
         )
 
-    file = _begin_or_resume(out, (above.receipt.digest(), *astuple(wish)), begin)
+    asked = (above.receipt.digest(), scope and scope.digest, *astuple(wish))
+    file = _begin_or_resume(out, asked, begin)
     if file.funding is None:
         return file
     reply = await connection.ask(file.funding, parent.prover(), wait)
     if reply and reply.refusal:
         raise Refused(reply.refusal)
-    if reply is None or (operation := reply.operation) is None:
-        raise NoAnswer(parent.deployment)
-    if reply.result is None:
+    if reply and (operation := reply.operation) and operation.effect == "ruled_out":
         Path(out).unlink()  # noqa: ASYNC240  # the refusal is recorded, so this key is never funded
         raise Refused(Refusal(operation.code or Code.COMMAND_FAILED, operation.detail or ""))
+    if reply is None or reply.result is None:
+        raise NoAnswer(parent.deployment)
     file = file.but(issued=Issued.model_validate_json(reply.result), funding=None)
     file.replace(out)
     return file
@@ -189,9 +196,7 @@ def _bounds(
     types = {type_.name: type_ for type_ in deployment.action_types}
     units = (type_.unit for type_ in types.values())
     budget = Amount.parse(wish.budget, like=within.budget if within else None, counts=units)
-    if within and not (wish.allow or wish.where):
-        scope = within.scope
-    elif scope is None:
+    if scope is None:
         inherited = within.scope if within else None
         scope = scope_from_text(wish.allow, wish.where, types, budget, inherited)
 

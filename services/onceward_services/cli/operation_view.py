@@ -1,6 +1,8 @@
 """An operation and a balance on a terminal, and the exit status that an operation means."""
 
 import json
+import sys
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from rich.text import Text
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
 
 _COLOURS = {"confirmed": "green", "ruled_out": "red", "unknown": "yellow"}
 _STATUSES = {"confirmed": Status.DONE, "ruled_out": Status.RULED_OUT, "unknown": Status.UNKNOWN}
+
+
+def waiting(step: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal. A script's log gets nothing: most waits are over at once."""
+    return output.progress(step if sys.stderr.isatty() else None)
 
 
 def effect_cell(effect: str) -> Text:
@@ -44,7 +51,8 @@ def exit_status(answer: "Answer") -> Status:
 
 def show_operation(answer: "Answer", *, as_json: bool) -> None:
     if as_json:
-        output.show_json(answer.as_json())
+        retry_id = answer.retry_id if answer.next == "retry" else None
+        output.show_json(answer.as_json() | {"retry_id": retry_id})
         return
     output.show(answer.message, _COLOURS[answer.effect or "unknown"])
     result = json.dumps(answer.result, ensure_ascii=False) if answer.result is not None else None

@@ -1,0 +1,26 @@
+"""An action as a person gives one: a JSON file, or standard input."""
+
+import sys
+from typing import Any
+
+from onceward.capability_file import load_json, read_json
+from onceward_schemas.actions import check_action
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.wording import shown
+
+
+def read_action(path: str, action_type: str | None = None) -> dict[str, Any]:
+    """`-` is standard input. With an `action_type`, the file may leave it out. Raises `Invalid`."""
+    name = "Standard input" if path == "-" else path
+    value = load_json(sys.stdin.buffer, name) if path == "-" else read_json(path)
+    try:
+        action = check_action(value)
+    except Invalid as error:
+        raise Invalid(error.refusal.code, f"{name}: {error}") from None
+    if action_type and action.setdefault("action_type", action_type) != action_type:
+        raise Invalid(
+            Code.INVALID_ACTION,
+            f"{name} has the action_type {shown(action['action_type'])}, not {shown(action_type)}. "
+            "Leave one of them out.",
+        )
+    return action
