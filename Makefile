@@ -1,5 +1,8 @@
 BIN := .venv/bin
 
+# The demo and the tests start many processes, and each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint setup lock
 
 help:

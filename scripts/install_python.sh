@@ -20,8 +20,8 @@ install() {
     if have_uv; then
         uv pip install --quiet --python .venv "$@"
     else
-        .venv/bin/python -m pip --version >/dev/null 2>&1 || .venv/bin/python -m ensurepip >&2
-        .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+        .venv/bin/python -m pip --version >/dev/null 2>&1 || .venv/bin/python -m ensurepip >/dev/null
+        .venv/bin/python -m pip install --quiet --no-compile --disable-pip-version-check "$@"
     fi
 }
 

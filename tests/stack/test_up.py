@@ -1,5 +1,6 @@
 """`up`, `ps` and `down`, with the real writer and worker."""
 
+import asyncio
 import os
 import pwd
 import shutil
@@ -8,19 +9,23 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from contextlib import aclosing
 from pathlib import Path
 
 import asyncpg
 import psutil
 import pytest
 
+from onceward import AsyncBudget
+from onceward.connection import Connection
+from onceward.issuing import Wish
 from onceward_services.home import Home, SetupError
 from onceward_services.stack import Stack
 from onceward_services.stack.jars import kafka_jars
 from onceward_services.stack.ports import free_ports
 from onceward_services.stack.service import ROLES
 from tests.stack.helpers import EFFECTS, PROVIDER, onceward, pids
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 
 def has_ended(pid):
@@ -42,6 +47,7 @@ async def ask(home, query):
 @pytest.fixture
 def awkward_home(tmp_path, monkeypatch):
     monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("ONCEWARD_KAFKA__SESSION_TIMEOUT_MS", "3000")
     home = tmp_path / "Zoë's 家, $a=b: %s" / ("long " * 40) / ("path" * 50)
     yield home
     Stack(Home(home)).down()
@@ -49,7 +55,7 @@ def awkward_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stack(make_home):
-    stack = Stack(make_home())
+    stack = Stack(make_home(kafka={"session_timeout_ms": 3000}))
     yield stack
     stack.down()
 
@@ -97,6 +103,35 @@ def test_changed_effects_restart_the_services(stack, tmp_path):
 
     assert list(second) == list(ROLES)
     assert all(map(has_ended, first.values()))
+
+
+SLOW_CALL = """import pathlib, time
+    pathlib.Path("called").touch()
+    while not pathlib.Path("answered").exists():
+        time.sleep(0.02)
+    return Confirmed"""
+
+
+async def test_down_lets_a_provider_call_finish_and_records_it(stack, tmp_path):
+    (tmp_path / "shop.py").write_text(EFFECTS.replace("return Confirmed", SLOW_CALL))
+    stack.up(effects=["shop"], folder=tmp_path)
+    home, [worker] = stack.home, stack.services("worker")
+    order = {"requisition": "REQ-1042", "total": "800.00", "currency": "USD"}
+    async with aclosing(Connection(home.deployment())) as connection:
+        file = await home.issuer().issue(connection, Wish("2500.00 USD", allow=("acme.order.1",)))
+        budget = AsyncBudget(file, connection)
+        spending = asyncio.create_task(budget.spend("acme.order.1", order))
+        await eventually((tmp_path / "called").exists)
+
+        stopping = asyncio.create_task(asyncio.to_thread(stack.down))
+        await eventually(lambda: "finishing" in worker.daemon.log_file.read_text())
+        (tmp_path / "answered").touch()
+        await stopping
+        assert stack.processes() == []
+        await asyncio.to_thread(stack.up)
+
+        operation = await spending
+    assert (operation.state, operation.balance.remaining) == ("executed", 170_000)
 
 
 def test_more_writers_and_workers_are_restarted_until_they_are_stopped(stack):

@@ -39,19 +39,18 @@ def free_ports(count: int) -> list[int]:
     raise SetupError(f"Found no free port on {LOOPBACK} from {_CANDIDATES[0]} up.")
 
 
-def is_free(port: int, host: str = LOOPBACK) -> bool:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+def is_free(port: int) -> bool:
     try:
-        socket.create_server((host, port), family=family).close()
+        socket.create_server((LOOPBACK, port)).close()
     except OSError:
         return False
     return True
 
 
-def require_free(port: int, purpose: str, host: str = LOOPBACK) -> None:
-    if not is_free(port, host):
+def require_free(port: int, purpose: str) -> None:
+    if not is_free(port):
         raise SetupError(
-            f"Port {port} on {host}, which this home uses for {purpose}, is taken. Stop the "
+            f"Port {port} on {LOOPBACK}, which this home uses for {purpose}, is taken. Stop the "
             f"program that has it (`lsof -i :{port}` names it), then run `onceward up` again."
         )
 

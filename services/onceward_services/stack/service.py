@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from onceward_services.home import Home
-from onceward_services.stack.ports import free_ports, require_free
 from onceward_services.stack.process import Daemon, stop_together
 
 ROLES = ("writer", "worker")
@@ -29,12 +28,6 @@ class Service:
 
     def spawn(self, *, configuration: str, folder: Path, stop_seconds: float) -> None:
         environment = {**os.environ, "ONCEWARD_HOME": str(self.home.path), "PYTHONUNBUFFERED": "1"}
-        worker = self.home.settings.worker
-        if self.role == "worker" and worker.callback_port is not None:
-            if self.number == 1:
-                require_free(worker.callback_port, "providers' callbacks", worker.callback_host)
-            else:
-                environment["ONCEWARD_WORKER__CALLBACK_PORT"] = str(free_ports(1)[0])
         self._ready_file.unlink(missing_ok=True)
         self.daemon.spawn(
             [
