@@ -1,0 +1,560 @@
+"""Sends real signed bytes through `intake` into the rules, with no Kafka.
+
+`PureLedger` runs the rules alone, on a clock that the test sets. `StoredLedger` (stored_ledger.py)
+runs them on real Postgres. Both are driven alike, and amounts are in whole dollars.
+"""
+
+import itertools
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from onceward_ledger import intake
+from onceward_ledger.policy import Limits, Policy, Route
+from onceward_ledger.requests import Due
+from onceward_ledger.rules import control
+from onceward_ledger.rules.books import Books, Tables
+from onceward_ledger.rules.dispatch import decide
+from onceward_ledger.rules.rows import Head
+from onceward_schemas import commands, envelope, receipts, reports
+from onceward_schemas.action_types import ActionType
+from onceward_schemas.allowances import AllowanceTerms, of_capability
+from onceward_schemas.canonical import digest, from_base64url, to_base64url
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.constraints import one_of
+from onceward_schemas.control import (
+    FREEZE_ACTION_TYPE,
+    FREEZE_UNIT,
+    ControlCommand,
+    Domain,
+    Freeze,
+    Restore,
+    Revoke,
+    SetAllowance,
+    StopAllowance,
+)
+from onceward_schemas.events import CONTROL_STREAM, Event
+from onceward_schemas.keys import SealingKey, SigningKey, new_id, new_secret
+from onceward_schemas.money import Amount
+from onceward_schemas.proofs import holder_prover, key_prover
+from onceward_schemas.receipts import SOLE_CUSTODY, Bounds, Holder, Issued, Terms
+from onceward_schemas.replies import ControlReply, Reply
+from onceward_schemas.scopes import constrained
+from onceward_schemas.trust import OperatorKey, PinnedKey, Trust
+from onceward_schemas.work import Entry, NoEntry
+
+START = datetime(2027, 1, 4, 9, tzinfo=UTC)
+STATE_DOMAIN = "tests"
+PARTITIONS = 4
+KEY, PREIMAGE = "ed25519-operation-proof", "sha-256-preimage"
+
+
+def secret_of(name):
+    """The same secret in every run, so that signed bytes can be compared with fixed ones."""
+    return to_base64url(bytes.fromhex(digest(name.encode())[7:]))
+
+
+ISSUER, AUTHORIZER, DELEGATOR, OPERATOR, APPROVER, LEDGER, STRANGER = (
+    SigningKey(secret_of(name))
+    for name in ("issuer", "authorizer", "delegator", "operator", "approver", "ledger", "stranger")
+)
+SEALING = SealingKey(secret_of("sealing"))
+ADAPTER_KEYS = {"shop": secret_of("shop"), "bank": secret_of("bank")}
+TRUST = Trust(
+    issuers=(PinnedKey(name="issuer", key=ISSUER.public),),
+    authorizers=(PinnedKey(name="authorizer", key=AUTHORIZER.public),),
+    delegators=(PinnedKey(name="delegator", key=DELEGATOR.public),),
+    operators=(OperatorKey(name="operator", key=OPERATOR.public),),
+    approvers=(PinnedKey(name="approver", key=APPROVER.public),),
+    ledger=(PinnedKey(name="ledger", key=LEDGER.public),),
+)
+
+ORDER, PAYMENT, UNROUTED = "shop.order.1", "bank.payment.1", "void.order.1"
+TYPES = {
+    name: ActionType.define(
+        name,
+        {"invoice": "string", "total": "amount-string", "currency": "currency"},
+        amount="total",
+        currency="currency",
+        once_per=["invoice"],
+    )
+    for name in (ORDER, PAYMENT, UNROUTED)
+}
+POLICY = Policy(
+    state_domain=STATE_DOMAIN,
+    partitions=PARTITIONS,
+    trust=TRUST,
+    limits=Limits(),
+    action_types=TYPES,
+    routes={ORDER: Route("shop", "shop"), PAYMENT: Route("bank", "bank")},
+    adapter_keys=ADAPTER_KEYS,
+    ledger_key=LEDGER,
+    delegation_key=DELEGATOR,
+    sealing_key=SEALING,
+)
+
+_serial = itertools.count(1)
+
+
+def usd(dollars):
+    return Amount(amount=dollars * 100, unit="iso4217:USD", scale=2)
+
+
+def only(*action_types):
+    return constrained({name: [] for name in action_types})
+
+
+def action(dollars, invoice=None, type=ORDER, currency="USD"):
+    invoice = invoice or f"invoice-{next(_serial)}"
+    return {"action_type": type, "invoice": invoice, "total": f"{dollars}.00", "currency": currency}
+
+
+@dataclass(frozen=True)
+class Agent:
+    """Holds one capability."""
+
+    issued: Issued
+    secret: str
+    stream: int = 0
+
+    @property
+    def capability(self):
+        return self.issued.capability
+
+    @property
+    def id(self):
+        return self.capability.capability_id
+
+    @property
+    def named(self):
+        return {"capability_id": self.id, "receipt_digest": self.issued.receipt.digest()}
+
+    @property
+    def allowance(self):
+        return of_capability(self.id)
+
+    @property
+    def prover(self):
+        return holder_prover(self.capability.holder.method, self.secret, SEALING.public)
+
+    @property
+    def impostor(self):
+        """Has the receipt, and another secret."""
+        return replace(self, secret=new_secret())
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The reply to a command. It also stands for the operation that the command named."""
+
+    agent: Agent
+    id: str | None
+    reply: Reply
+    sent: bytes
+    child: Agent | None = None
+
+    @property
+    def key(self):
+        return self.agent.id, self.id
+
+    @property
+    def record(self):
+        return self.reply.operation
+
+    @property
+    def state(self):
+        return self.record and self.record.state
+
+    @property
+    def code(self):
+        return self.reply.refusal.code if self.reply.refusal else self.record and self.record.code
+
+    @property
+    def outcome(self):
+        """The state is None for a reply with a code alone."""
+        return self.state, self.code
+
+
+@dataclass(frozen=True)
+class Attempt:
+    operation: Answer
+    report: reports.Admit
+    secret: str
+    answer: Entry | NoEntry
+
+    @property
+    def entered(self):
+        return isinstance(self.answer, Entry)
+
+    @property
+    def code(self):
+        return None if self.entered else self.answer.code
+
+
+def sign(dollars=1000, *, now=START, method=KEY, stream=0, team=None, keys=None, **terms):
+    """An agent with a signed receipt that no ledger has seen. `keys` overrides those of `issue`."""
+    secret = terms.pop("secret", None) or new_secret()
+    start = now.replace(microsecond=0)
+    usual = {
+        "capability_id": new_id("cap"),
+        "issuer": "issuer",
+        "subject": "buyer",
+        "scope": only(*TYPES),
+        "budget": usd(dollars),
+        "holder": Holder.of(method, secret),
+        "threshold": SOLE_CUSTODY,
+        "revocation_mode": "cascade",
+        "parent": None,
+        "not_before": start - timedelta(hours=1),
+        "expires_at": start + timedelta(days=400),
+    }
+    signers = {"issuer": ISSUER, "authorizer": AUTHORIZER, "state_domain": STATE_DOMAIN}
+    issued = receipts.issue(Terms(**usual | terms), team=team, **signers | (keys or {}))
+    return Agent(issued, secret, stream)
+
+
+def resigned(agent, key=ISSUER, **changes):
+    """The capability, changed and then signed by the issuer. The authorization stays as it was."""
+    capability = agent.capability.but(**changes)
+    signature = receipts.Signature.over(capability.signed_bytes(), key)
+    receipt = agent.issued.receipt.but(capability=capability, capability_signature=signature)
+    return replace(agent, issued=agent.issued.but(receipt=receipt))
+
+
+def child_bounds(parent, dollars, secret, **changes):
+    inherited = {name: getattr(parent.capability, name) for name in Bounds.model_fields}
+    own = {
+        "capability_id": new_id("cap"),
+        "subject": f"{parent.capability.subject}/child",
+        "budget": usd(dollars),
+        "holder": Holder.of(KEY, secret),
+    }
+    return Bounds(**inherited | own | changes)
+
+
+class Ledger:
+    """What agents, workers and operators do.
+
+    A subclass gives `now`, `row`, `journal`, `unreadable`, `run_timers`, `_decide` and `_control`.
+    """
+
+    def __init__(self):
+        self.policy = POLICY
+        self.relay_lag = timedelta(0)
+        self.offers = []
+
+    def set_limits(self, **limits):
+        self.policy = replace(self.policy, limits=Limits(**limits))
+
+    def pin(self, **roles):
+        self.policy = replace(self.policy, trust=self.policy.trust.but(**roles))
+
+    def apply(self, *requests):
+        out = self._decide(requests).out
+        self.offers += [offer for _, offer in out.offers]
+        return out
+
+    def events(self, kind=None):
+        events = (envelope.verify(data, TRUST.ledger_keys, Event) for data in self.journal())
+        return [event for event in events if kind in (None, event.body.kind)]
+
+    def history(self, operation):
+        transitions = (event.body for event in self.events("transition"))
+        return [each for each in transitions if each.operation.key == operation.key]
+
+    def steps(self, operation):
+        return [transition.step for transition in self.history(operation)]
+
+    # Agents
+
+    def send(self, agent, data, id=None, waited=0):
+        appended_at = self.now - timedelta(seconds=waited)
+        try:
+            request = intake.read_command(data, agent.stream, appended_at, self.policy)
+        except Invalid as error:
+            return Answer(agent, id, Reply(refusal=error.refusal), data)
+        [(_, reply)] = self.apply(request).replies
+        return Answer(agent, id, reply, data)
+
+    def resend(self, answer):
+        return self.send(answer.agent, answer.sent, answer.id)
+
+    def command(self, agent, body, prover=None, waited=0):
+        signed = commands.Command.signed(body, self.policy.state_domain, prover or agent.prover)
+        return self.send(agent, signed.encode(), body.operation_id, waited)
+
+    def register(self, agent):
+        body = commands.Register(issued=agent.issued)
+        command = commands.Command.signed(body, self.policy.state_domain, None)
+        return self.send(agent, command.encode())
+
+    def issue(self, dollars=1000, **terms):
+        agent = sign(dollars, now=self.now, **terms)
+        assert self.register(agent).code is None
+        return agent
+
+    def detector(self, freezes, *domains, **terms):
+        limits = [one_of("domain", domains)] if domains else []
+        budget = Amount(amount=freezes, unit=FREEZE_UNIT, scale=0)
+        return self.issue(budget=budget, scope=constrained({FREEZE_ACTION_TYPE: limits}), **terms)
+
+    def spend(
+        self, agent, dollars, id=None, *, kind="spend", amount=None, prover=None, waited=0, **fields
+    ):
+        id = id or f"op-{next(_serial)}"
+        invoice = fields.pop("invoice", f"{agent.id}/{id}")
+        body = commands.Spend(
+            **agent.named,
+            operation_id=id,
+            kind=kind,
+            action=action(dollars, invoice, **fields),
+            amount=amount or usd(dollars),
+        )
+        return self.command(agent, body, prover, waited)
+
+    def hold(self, agent, dollars, id=None, **options):
+        return self.spend(agent, dollars, id, kind="hold", **options)
+
+    def _about(self, kind, operation, agent=None):
+        body = kind(**operation.agent.named, operation_id=operation.id)
+        return self.command(agent or operation.agent, body)
+
+    def proceed(self, operation, by=None):
+        return self._about(commands.Proceed, operation, by)
+
+    def cancel(self, operation, by=None):
+        return self._about(commands.Cancel, operation, by)
+
+    def status(self, operation):
+        return self._about(commands.Status, operation)
+
+    def balance(self, agent):
+        return self.command(agent, commands.Status(**agent.named)).reply.balance
+
+    def sums(self, agent):
+        """Reserved and consumed."""
+        balance = self.balance(agent)
+        return balance.reserved / 10**balance.scale, balance.consumed / 10**balance.scale
+
+    def delegate(self, parent, dollars, id=None, **changes):
+        """A child that is funded lives in another stream than its parent."""
+        secret = new_secret()
+        child = child_bounds(parent, dollars, secret, **changes)
+        id = id or f"fund-{next(_serial)}"
+        body = commands.Delegate(**parent.named, operation_id=id, child=child)
+        answer = self.command(parent, body)
+        if answer.reply.result is None:
+            return answer
+        issued = Issued.model_validate_json(answer.reply.result)
+        return replace(answer, child=Agent(issued, secret, (parent.stream + 1) % PARTITIONS))
+
+    def family(self, mode="cascade"):
+        """A root with $1,000, its child with $500, and a grandchild with $200."""
+        root = self.issue(1000, revocation_mode=mode)
+        child = self.delegate(root, 500).child
+        return root, child, self.delegate(child, 200).child
+
+    # Workers
+
+    def report(self, body, stream, adapter="shop", key=None):
+        """Raises `Invalid`."""
+        data = reports.Report.signed(body, adapter, key or ADAPTER_KEYS[adapter]).encode()
+        return self.apply(intake.read_report(data, stream, self.now, self.policy))
+
+    def _refusal_of(self, body, operation, adapter=None, key=None):
+        adapter = adapter or operation.record.adapter
+        try:
+            refused = self.report(body, operation.agent.stream, adapter, key).refused_reports
+        except Invalid as error:
+            return error.refusal.code
+        return refused[0].code if refused else None
+
+    def reservation(self, operation):
+        return reports.Reservation(
+            capability_id=operation.agent.id,
+            operation_id=operation.id,
+            nonce=self.row(operation).nonce or "none",
+        )
+
+    def admit(self, operation, adapter=None, **changes):
+        secret, row = new_secret(), self.row(operation)
+        report = reports.Admit(
+            reservation=self.reservation(operation),
+            round=row.round,
+            action_digest=row.action_digest or digest(b""),
+            attempt=digest(from_base64url(secret)),
+            entries_partition=0,
+            started_at=self.now,
+            window_ms=30_000,
+            call_ms=10_000,
+        ).but(**changes)
+        return self.admit_again(Attempt(operation, report, secret, None), adapter)
+
+    def admit_again(self, attempt, adapter=None):
+        operation = attempt.operation
+        adapter = adapter or operation.record.adapter or "shop"
+        [(_, _, answer)] = self.report(attempt.report, operation.agent.stream, adapter).entries
+        return replace(attempt, answer=answer)
+
+    def enter(self, agent, dollars, **options):
+        attempt = self.admit(self.spend(agent, dollars, **options))
+        assert attempt.entered, attempt
+        return attempt
+
+    def commit(self, entry, effect="confirmed", *, adapter=None, key=None, **changes):
+        """Like the reports below, it gives the code of its refusal, or None."""
+        report = reports.Commit(
+            reservation=entry.report.reservation,
+            attempt=entry.report.attempt,
+            observation=reports.Observation(effect=effect),
+        )
+        return self._refusal_of(report.but(**changes), entry.operation, adapter, key)
+
+    def never_sent(self, attempt, secret=None):
+        report = reports.NeverSent(
+            reservation=attempt.report.reservation, secret=secret or attempt.secret, detail="Late."
+        )
+        return self._refusal_of(report, attempt.operation)
+
+    def withdraw(self, operation, *, adapter=None, key=None):
+        report = reports.Withdraw(
+            reservation=self.reservation(operation), code=Code.ADAPTER_REFUSED, detail="Unfit."
+        )
+        return self._refusal_of(report, operation, adapter, key)
+
+    def find(self, operation, effect, *, amount=None, adapter=None):
+        report = reports.Finding(
+            idempotency_key=self.row(operation).idempotency_key,
+            source="lookup",
+            observation=reports.Observation(effect=effect),
+            amount=amount,
+        )
+        return self._refusal_of(report, operation, adapter)
+
+    # Approvers and operators
+
+    def decide(self, operation, kind="approve", by=APPROVER, **changes):
+        body = commands.Decide(
+            **operation.agent.named,
+            operation_id=operation.id,
+            kind=kind,
+            action_digest=operation.record.action_digest or digest(b""),
+            signed_at=self.now,
+        )
+        return self.command(operation.agent, body.but(**changes), key_prover(by))
+
+    def resolve(self, operation, effect, by=OPERATOR):
+        body = commands.Resolve(
+            **operation.agent.named,
+            operation_id=operation.id,
+            effect=effect,
+            note="The supplier says so.",
+            signed_at=self.now,
+        )
+        return self.command(operation.agent, body, key_prover(by))
+
+    def signed_change(self, change, by=OPERATOR, id=None, prover=None):
+        """`by` is an operator's key, or the agent who holds a freeze-only capability."""
+        is_agent = isinstance(by, Agent)
+        command = ControlCommand(
+            state_domain=self.policy.state_domain,
+            id=id or new_id("ctl"),
+            signed_at=self.now,
+            body=change,
+            capability_id=by.id if is_agent else None,
+        )
+        return command.signed(prover or (by.prover if is_agent else key_prover(by))).encode()
+
+    def send_change(self, data):
+        try:
+            order = intake.read_control(data, self.now, self.policy)
+        except Invalid as error:
+            return ControlReply(command=digest(data), refusal=error.refusal)
+        [reply] = self._control(order).out.control_replies
+        return reply
+
+    def change(self, change, **options):
+        return self.send_change(self.signed_change(change, **options))
+
+    def freeze(self, *domains, **options):
+        return self.change(Freeze(domains=domains), **options)
+
+    def restore(self, frozen, **options):
+        epochs = {domain.name: domain.epoch for domain in frozen.domains}
+        return self.change(Restore(epochs=epochs), **options)
+
+    def revoke(self, agent):
+        return self.change(Revoke(capability_id=agent.id))
+
+    def suspend(self, allowance_id, kind="suspend"):
+        return self.change(StopAllowance(kind=kind, allowance_id=allowance_id))
+
+    def allow(self, allowance_id, *, replaces=0, over=None, zone="UTC", alerts=(), **limits):
+        """Set an allowance, as in `allow("team:buyers", day=100)`."""
+        terms = AllowanceTerms(
+            limits={period: usd(dollars) for period, dollars in limits.items()},
+            time_zone=zone,
+            approval_over=None if over is None else usd(over),
+            alert_percents=alerts,
+        )
+        return self.change(SetAllowance(allowance_id=allowance_id, replaces=replaces, terms=terms))
+
+
+def code_of(reply):
+    return reply.refusal and reply.refusal.code
+
+
+class PureLedger(Ledger):
+    def __init__(self, now=START):
+        super().__init__()
+        self.now = now
+        heads = dict.fromkeys(range(CONTROL_STREAM, PARTITIONS), Head())
+        self.rows = Tables(domains={"*": Domain(name="*")}, heads=heads)
+        self._journal = []
+
+    def wait(self, seconds=0, **units):
+        self.now += timedelta(seconds=seconds, **units)
+
+    def row(self, operation):
+        return self.rows.operations[operation.key]
+
+    def journal(self):
+        return list(self._journal)
+
+    @contextmanager
+    def unreadable(self, agent):
+        account = self.rows.accounts.pop(agent.id)
+        yield
+        self.rows.accounts[agent.id] = account
+
+    def run_timers(self, reports_are_read=True):
+        """Wakes every operation, due or not: the rules must tell."""
+        read_to = self.now if reports_are_read else None
+        return self.apply(
+            *(Due(op.stream, op.key, read_to) for op in self.rows.operations.values())
+        )
+
+    def _decide(self, requests):
+        books = self._books()
+        decide(books, requests)
+        return self._keep(books)
+
+    def _control(self, order):
+        # What the store would survey is tested on Postgres. Here nothing has entered before.
+        allowance_id = getattr(order.change, "allowance_id", None)
+        survey = control.Survey(
+            has_members=any(allowance_id in row.allowances for row in self.rows.accounts.values()),
+            entered={"day": 0, "week": 0, "month": 0},
+        )
+        books = self._books()
+        control.apply(books, order, survey)
+        return self._keep(books)
+
+    def _books(self):
+        control_seen = self.rows.heads[CONTROL_STREAM].number
+        return Books(self.policy, self.rows.copy(), self.now, control_seen, self.relay_lag)
+
+    def _keep(self, books):
+        self.rows = books.rows
+        self._journal += [row.event for row in books.out.journal]
+        return books
