@@ -184,9 +184,7 @@ class AsyncOperator(AsyncReader):
             member.balance.as_amount(0)
             async for member in self.capabilities(allowance.allowance_id)
         }
-        if len(budgets) == 1:
-            return budgets.pop()
-        return None
+        return budgets.pop() if len(budgets) == 1 else None
 
     @property
     def _counts(self) -> list[str | None]:

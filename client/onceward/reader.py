@@ -1,5 +1,6 @@
 """What an operator may look up, with no holder's file. Paging is hidden."""
 
+import re
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import TypedDict, Unpack
@@ -145,11 +146,13 @@ class AsyncReader:
     async def identify(self, target: Target) -> str:
         """`capability:ID` or `team:NAME`, which is also the id of the target's allowance.
 
-        A key that may not read can't look a name up, so its target is taken for an id.
+        Only a name is looked up, so a key that may not read can still act on a file or an id.
         """
         name = _spelled(target) or ""
         if name.startswith((of_capability(""), of_team(""))):
             return name
+        if re.fullmatch(r"cap_[0-9a-f]{24}", name):
+            return of_capability(name)
         choices: dict[str, str] = {}
         try:
             async for found in self.capabilities(name):
@@ -160,9 +163,8 @@ class AsyncReader:
                 if found.team == name:
                     choices[of_team(name)] = "the team"
         except Refused as refused:
-            if refused.code != Code.NOT_AUTHORIZED:
-                raise
-            return of_capability(name)
+            advice = "Without a look-up, give the capability's file or id, or team:NAME."
+            raise Refused(Refusal(refused.code, f"{refused} {advice}")) from None
         if not choices and await self._stored(of_team(name)):
             return of_team(name)
         return _the_one(name, choices)

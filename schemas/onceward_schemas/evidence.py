@@ -155,6 +155,11 @@ def _check_chain(
     for issued in lineage[: depth_limit + 1]:
         if refusal := verify_receipt(issued, trust, state_domain, now):
             return refusal
+    if len(lineage) == 1 and lineage[0].capability.parent:
+        return _unfunded(
+            "The receipt is authentic, but a child's holds only with its ancestors and their "
+            "fundings. `onceward evidence` exports them."
+        )
     if refusal := check_lineage(lineage, depth_limit):
         return refusal
     if len(fundings) != len(lineage) - 1:

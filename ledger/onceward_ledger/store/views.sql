@@ -1,0 +1,47 @@
+-- What operators' questions read. None of it takes a lock.
+
+-- A name is a capability's id or name, or a team. It stands for those and their descendants.
+-- `capability:ID` and `team:NAME` stand for nothing else, whatever ids holders give their children.
+-- name: resolve_name
+SELECT CASE WHEN $1 ~ '^(capability|team):' THEN ARRAY[$1] ELSE ARRAY(
+    SELECT 'capability:' || capability_id FROM capabilities WHERE capability_id = $1 OR name = $1
+) || ('team:' || $1) END;
+
+-- name: list_accounts
+SELECT capability_id FROM capabilities
+WHERE ($1::text[] IS NULL OR allowances && $1) AND capability_id > $2
+ORDER BY capability_id
+LIMIT $3;
+
+-- name: sum_consumed
+SELECT capability_id, CASE state WHEN 'delegated' THEN state ELSE effect END, sum((amount).amount)
+FROM operations
+WHERE capability_id = ANY($1::text[]) AND (entered_at IS NOT NULL OR state = 'delegated')
+GROUP BY 1, 2;
+
+-- name: load_allowances
+SELECT json_agg(allowances) FROM allowances WHERE allowance_id = ANY($1::text[]);
+
+-- name: list_allowances
+SELECT json_agg(page) FROM (
+    SELECT * FROM allowances WHERE ($1::text IS NULL OR allowance_id = $1) AND allowance_id > $2
+    ORDER BY allowance_id
+    LIMIT $3
+) AS page;
+
+-- name: list_operations
+SELECT name, to_json(operations) AS operation
+FROM operations JOIN capabilities USING (capability_id)
+WHERE ($1::text[] IS NULL OR allowances && $1)
+  AND ($2::text IS NULL OR operation_id = $2)
+  AND ($3::timestamptz IS NULL OR recorded_at >= $3)
+  AND ($4::timestamptz IS NULL OR recorded_at < $4)
+  AND ($5::text IS NULL OR state = $5)
+  AND ($6::text IS NULL OR effect = $6)
+  AND (NOT $7 OR due_at IS NOT NULL AND state = 'reserved' AND needs_approval)
+  AND ($8::timestamptz IS NULL OR recorded_at <= $8 AND (recorded_at, idempotency_key) < ($8, $9))
+ORDER BY recorded_at DESC, idempotency_key DESC
+LIMIT $10;
+
+-- name: read_events
+SELECT event FROM journal WHERE stream = $1 AND number = ANY($2::bigint[]) ORDER BY number;

@@ -1,0 +1,193 @@
+"""Where a person decides: approving an action, and settling an operation that is unknown."""
+
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from onceward_schemas.codes import Code
+from onceward_services.cli import operating, output, typed
+from onceward_services.cli.action_view import show_action
+from onceward_services.cli.operating import CapabilityOption, KeyOption, NameArgument
+from onceward_services.cli.output import Failure, JsonOption, Status, examples
+
+if TYPE_CHECKING:
+    from onceward.blocking_operator import Operator
+    from onceward_schemas.replies import OperationView
+
+app = typer.Typer()
+
+IdArgument = Annotated[str, typer.Argument(metavar="OPERATION_ID")]
+NoteOption = Annotated[str, typer.Option(metavar="TEXT", help="It goes into the record.")]
+
+
+@app.command(epilog=examples("onceward approvals", "onceward approvals purchasing --json"))
+def approvals(
+    target: NameArgument = None, key: KeyOption = None, as_json: JsonOption = False
+) -> None:
+    """List the spends that wait for a person, each with its whole action."""
+    role = "approver" if operating.home().key_file("approver").exists() else "operator"
+    with operating.operator(key, role) as operator:
+        waiting = list(operator.approvals(operating.optional_target(target)))[::-1]
+    if as_json:
+        output.show_json([operating.operation_json(view) for view in waiting])
+        return
+    if not waiting:
+        output.show("Nothing waits for approval.")
+    for view in waiting:
+        _show_request(view)
+        id = view.operation.operation_id
+        named = ["--", id] if id.startswith("-") else [id]
+        words = ["onceward", "approve", "--digest", view.operation.action_digest or "", *named]
+        output.show(shlex.join(words), "bold")
+        output.show()
+
+
+@app.command(
+    epilog=examples(
+        "onceward approve order-1042", "onceward approve order-1042 --digest sha256:9f2c..."
+    )
+)
+def approve(
+    operation_id: IdArgument,
+    capability: CapabilityOption = None,
+    digest: Annotated[
+        str | None,
+        typer.Option("--digest", metavar="DIGEST", help="Sign only the action that you read."),
+    ] = None,
+    note: NoteOption = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Sign one operation's exact action, so that it may run.
+
+    On a terminal, with no --digest, it shows the action and asks first.
+    """
+    with operating.operator(key, "approver") as operator:
+        view = _waiting(operator, operation_id, capability, digest)
+        if digest is None and not as_json:
+            _show_request(view)
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                typer.confirm("Approve it?", abort=True)
+        after = view.but(operation=operator.approve(view.operation, note))
+    record = after.operation
+    if record.effect == "ruled_out":
+        _finish(after, f"It can't run. {record.detail}", as_json=as_json)
+        raise typer.Exit(Status.RULED_OUT)
+    held = " It still waits for its holder to proceed." if record.awaits == "proceed" else ""
+    _finish(after, f"Approved {record.amount} for {view.name}.{held}", as_json=as_json)
+
+
+@app.command(epilog=examples('onceward deny order-1042 --note "Get a second quote."'))
+def deny(
+    operation_id: IdArgument,
+    capability: CapabilityOption = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse a spend that waits for approval, and release its amount."""
+    with operating.operator(key, "approver") as operator:
+        view = _waiting(operator, operation_id, capability, None)
+        record = operator.deny(view.operation, note)
+    if record.state != "not_entered":
+        raise Failure(
+            Code.CAPABILITY_OPERATION_REPLAY, f"Too late: {record.approver} has approved it."
+        )
+    message = f"Denied. {record.amount} is released, and nothing was sent."
+    _finish(view.but(operation=record), message, as_json=as_json)
+
+
+@app.command(
+    epilog=examples(
+        'onceward resolve order-1042 confirmed --provider-ref PO-7731 --note "On the statement."',
+        'onceward resolve order-1042 ruled_out --note "The supplier has no such order."',
+    )
+)
+def resolve(
+    operation_id: IdArgument,
+    effect: Annotated[str, typer.Argument(metavar="confirmed|ruled_out")],
+    note: Annotated[str, typer.Option(metavar="TEXT", help="How you know.")],
+    provider_ref: Annotated[
+        str | None, typer.Option(metavar="REF", help="The provider's name for the effect.")
+    ] = None,
+    capability: CapabilityOption = None,
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record what you found out about an operation whose effect is unknown.
+
+    Ruling it out lets the same action run again: if the provider did act, it then acts twice.
+    Neither finding gives the amount back.
+    """
+    finding = _finding(effect)
+    with operating.operator(key) as operator:
+        found = operator.operations(
+            operating.optional_target(capability), operation_id=operation_id
+        )
+        view = operating.one_operation(
+            list(found), capability, f"No operation has the id {operation_id}. See `onceward ops`."
+        )
+        record = operator.resolve(view.operation, finding, note, provider_ref)
+    words = finding.replace("_", " ")
+    outcome = (
+        f"It was {words} already" if view.operation.effect == finding else f"Recorded as {words}"
+    )
+    message = f"{outcome}, and {record.amount} stays charged."
+    if finding == "ruled_out":
+        message += " Ruling out lets this action run again, under a new operation id."
+    _finish(view.but(operation=record), message, as_json=as_json)
+
+
+def _finding(typed_in: str) -> Literal["confirmed", "ruled_out"]:
+    match typed_in.lower().replace("-", " ").replace("_", " ").split():
+        case ["confirmed"]:
+            return "confirmed"
+        case ["ruled", "out"]:
+            return "ruled_out"
+    raise typer.BadParameter("The finding is confirmed or ruled_out.")
+
+
+def _waiting(
+    operator: "Operator", operation_id: str, capability: str | None, digest: str | None
+) -> "OperationView":
+    found = list(operator.approvals(operating.optional_target(capability), operation_id))
+    if digest is not None and found:
+        found = [view for view in found if view.operation.action_digest == digest.strip()]
+        if not found:
+            raise Failure(
+                Code.APPROVAL_MISMATCH,
+                f"What waits as {operation_id} has another digest. Read it again with "
+                "`onceward approvals`, and give the digest whole.",
+            )
+    return operating.one_operation(
+        found,
+        capability,
+        f"No operation {operation_id} waits for approval. It may have been decided, or have ended.",
+    )
+
+
+def _show_request(view: "OperationView") -> None:
+    """The ledger's own figures come last, where no long action can scroll them out of sight."""
+    record = view.operation
+    assert view.action
+    assert record.deadline
+    show_action(view.action)
+    output.show_fields(
+        {
+            "operation": ascii(record.operation_id),
+            "asked by": f"{view.name!a} ({record.capability_id!a})",
+            "amount": output.styled(record.amount, "bold"),
+            "digest": record.action_digest,
+            "waits until": typed.when(record.deadline),
+        }
+    )
+
+
+def _finish(view: "OperationView", message: str, *, as_json: bool) -> None:
+    if as_json:
+        output.show_json(operating.operation_json(view))
+        output.say(message)
+    else:
+        output.show(message)

@@ -1,0 +1,195 @@
+"""Stopping and restarting: everything, a domain, a team or one agent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onceward_services.cli import operating, output, typed
+from onceward_services.cli.operating import KeyOption, ReasonOption, TargetArgument
+from onceward_services.cli.output import JsonOption, examples
+
+if TYPE_CHECKING:
+    from onceward_schemas.control import Domain
+
+app = typer.Typer()
+
+DomainsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[DOMAIN]...", help="Admission domains. With none, all of them."),
+]
+
+
+@app.command(
+    epilog=examples(
+        "onceward freeze",
+        'onceward freeze stripe --reason "incident 4411" --id incident-4411',
+        "onceward freeze --with detector.json",
+    )
+)
+def freeze(
+    domains: DomainsArgument = None,
+    reason: ReasonOption = "",
+    id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="The same id again gets the first answer."),
+    ] = None,
+    detector: Annotated[
+        Path | None,
+        typer.Option("--with", metavar="FILE", help="Pay with a freeze-only capability."),
+    ] = None,
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop all entry to providers, and list what got through.
+
+    If no writer answers within two seconds and this home holds the ledger's keys, the freeze goes
+    straight to Postgres. So it works with Kafka down.
+    """
+    import asyncio
+
+    from onceward import CapabilityFile, control
+    from onceward.key_file import read_key
+    from onceward_schemas.proofs import key_prover
+    from onceward_services.cli import freezing
+
+    home = operating.home()
+    if detector and key:
+        raise typer.BadParameter("Give --with or --key, not both.")
+    if detector:
+        file = CapabilityFile.read(detector)
+        deployment, command = (
+            file.deployment,
+            control.detector_freeze(file, domains or (), reason, id),
+        )
+    else:
+        deployment, prove = (
+            home.deployment(),
+            key_prover(read_key(key or home.key_file("operator"))),
+        )
+        change = control.freezing(domains or (), reason)
+        command = control.sign(change, deployment.state_domain, prove, id)
+    reply, is_direct = asyncio.run(freezing.commit(command, deployment, home))
+
+    assert reply.at
+    what = _names(reply.domains) if domains else "everything"
+    message = reply.refusal.message if reply.refusal else f"Froze {what} at {typed.when(reply.at)}."
+    if is_direct:
+        output.say("No writer answered, so the freeze went straight to Postgres.", "yellow")
+    if id and reply.at < command.signed_at:
+        output.say(
+            f"This is the answer that {id} got at {typed.when(reply.at)}. A used id freezes "
+            "nothing anew: see `onceward domains` for what stands now.",
+            "yellow",
+        )
+    if as_json:
+        members = operating.change_json(reply, message) | {"id": command.id, "direct": is_direct}
+        unread = {"in_flight": None, "in_flight_count": None} if detector else {}
+        output.show_json(members | unread)
+        return
+    output.show(message, "bold")
+    if not detector:
+        operating.show_in_flight(reply)
+
+
+@app.command(epilog=examples("onceward restore", "onceward restore stripe"))
+def restore(
+    domains: DomainsArgument = None,
+    reason: ReasonOption = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift a freeze. What was reserved before it stays stopped."""
+    with operating.operator(key) as operator:
+        reply = operator.restore(domains or (), reason=reason)
+    if reply.domains:
+        message = f"Restored {_names(reply.domains) if domains else 'everything'}."
+    else:
+        message = "That wasn't frozen." if domains else "Nothing was frozen."
+    if as_json:
+        output.show_json(operating.change_json(reply, message))
+    else:
+        output.show(message)
+
+
+@app.command(epilog=examples("onceward domains"))
+def domains(key: KeyOption = None, as_json: JsonOption = False) -> None:
+    """List the admission domains, and which are frozen."""
+    from onceward_schemas.control import EVERY_DOMAIN
+
+    with operating.operator(key) as operator:
+        found = operator.domains()
+    if as_json:
+        output.show_json([domain.plain() for domain in found])
+        return
+    output.show_table(
+        ["domain", "state", "epoch"],
+        (
+            [
+                "* (delegation, and new domains)" if domain.name == EVERY_DOMAIN else domain.name,
+                output.styled("frozen", "red") if domain.frozen else "active",
+                domain.epoch,
+            ]
+            for domain in found
+        ),
+        right=["epoch"],
+    )
+
+
+@app.command(
+    epilog=examples("onceward revoke buyer.json", 'onceward revoke buyer-7 --reason "key leaked"')
+)
+def revoke(
+    target: TargetArgument,
+    reason: ReasonOption = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a capability, or a team, for good.
+
+    A capability's descendants stop with it, unless it was issued with `--revocation direct`.
+    To pause instead, use `suspend`.
+    """
+    with operating.operator(key) as operator:
+        reply = operator.revoke(operating.target(target), reason=reason)
+    operating.show_stop(reply, f"Revoked {target}.", as_json=as_json)
+
+
+@app.command(epilog=examples("onceward suspend buyer-7", "onceward suspend team:purchasing"))
+def suspend(
+    target: TargetArgument,
+    reason: ReasonOption = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pause an agent and its descendants, or a team, until `resume`."""
+    with operating.operator(key) as operator:
+        reply = operator.suspend(operating.target(target), reason=reason)
+    operating.show_stop(reply, f"Suspended {target}.", as_json=as_json)
+
+
+@app.command(epilog=examples("onceward resume buyer-7"))
+def resume(
+    target: TargetArgument,
+    reason: ReasonOption = "",
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift a suspension."""
+    with operating.operator(key) as operator:
+        reply = operator.resume(operating.target(target), reason=reason)
+        [allowance] = reply.allowances
+        stopped = [view for view in operator.capabilities(allowance.allowance_id) if view.stopped]
+    message = f"Resumed {target}."
+    for view in stopped[:5]:
+        assert view.stopped
+        output.say(f"{view.name} still can't spend. {view.stopped.message}", "yellow")
+    if as_json:
+        output.show_json(operating.change_json(reply, message))
+    else:
+        output.show(message)
+
+
+def _names(domains: Sequence["Domain"]) -> str:
+    return ", ".join(domain.name for domain in domains)

@@ -1,0 +1,271 @@
+"""Looking things up as an operator, and checking evidence offline."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onceward_schemas.codes import Code, Invalid
+from onceward_services.cli import operating, output, typed
+from onceward_services.cli.operating import KeyOption, NameArgument
+from onceward_services.cli.operation_view import effect_cell
+from onceward_services.cli.output import JsonOption, Status, examples
+
+if TYPE_CHECKING:
+    from onceward.blocking_operator import Operator
+    from onceward_schemas.replies import CapabilityView
+
+app = typer.Typer()
+
+SCREENFUL = 50
+
+
+@app.command(epilog=examples("onceward capabilities", "onceward capabilities purchasing --json"))
+def capabilities(
+    target: NameArgument = None, key: KeyOption = None, as_json: JsonOption = False
+) -> None:
+    """Show the tree of capabilities, with balances.
+
+    What is consumed is split four ways: confirmed, unknown, ruled out and delegated.
+    """
+    with operating.operator(key) as operator:
+        found = list(operator.capabilities(operating.optional_target(target)))
+        if not found:
+            _check_name(operator, target)
+    if as_json:
+        output.show_json([view.plain() for _, view in _tree(found)])
+    elif not found:
+        output.show("There are no capabilities. See `onceward issue --help`.")
+    else:
+        _show_tree(found)
+
+
+@app.command(
+    epilog=examples(
+        "onceward ops --state indeterminate --effect unknown",
+        "onceward ops buyer-7 --since yesterday --until today",
+        "onceward ops purchasing --since 2h --json",
+    )
+)
+def ops(
+    target: NameArgument = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help='A date, a time, or "2h" for two hours ago.')
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time.")] = None,
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Such as executed or refused.")
+    ] = None,
+    effect: Annotated[
+        str | None,
+        typer.Option("--effect", metavar="EFFECT", help="confirmed, unknown or ruled_out."),
+    ] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="An operation's id.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=10**9, metavar="N", help=f"By default {SCREENFUL}; with --json, all."
+        ),
+    ] = None,
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List operations, newest first."""
+    filters: dict[str, Any] = {
+        "operation_id": id,
+        "since": None if since is None else typed.moment(since),
+        "until": None if until is None else typed.moment(until),
+        "state": state and _word(state),
+        "effect": effect and _word(effect),
+    }
+    with operating.operator(key) as operator:
+        listing = operator.operations(operating.optional_target(target), **filters)
+        found = list(itertools.islice(listing, limit or (None if as_json else SCREENFUL)))
+        is_more = next(listing, None) is not None
+        if not found:
+            _check_name(operator, target)
+    if as_json:
+        output.show_json([operating.operation_json(view) for view in found])
+    elif not found:
+        output.show("No operation matches.")
+    else:
+        output.show_table(
+            ["recorded", "capability", "operation", "amount", "state", "effect", "detail"],
+            (
+                [
+                    typed.when(op.recorded_at),
+                    view.name,
+                    op.operation_id,
+                    str(op.amount or ""),
+                    op.state,
+                    effect_cell(op.effect),
+                    f"awaits {op.awaits}" if op.awaits else op.code or op.provider_ref,
+                ]
+                for view in found
+                for op in [view.operation]
+            ),
+            right=["amount"],
+        )
+    if is_more:
+        output.say(f"These are the newest {len(found):,}. Raise --limit for more.")
+
+
+@app.command(
+    epilog=examples(
+        "onceward evidence buyer-7 --id order-1042 --out order-1042.json",
+        "onceward evidence helper.json > lineage.json",
+    )
+)
+def evidence(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]", help="A capability's file, id or name. --id alone may be enough."
+        ),
+    ] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="An operation's id.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file to write.")] = None,
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Export a capability's receipts and an operation's signed events, for `verify`.
+
+    The evidence holds the action, and no secret.
+    """
+    from onceward_schemas.allowances import of_capability
+
+    with operating.operator(key) as operator:
+        capability = operating.optional_target(target)
+        if id is not None:
+            found = list(operator.operations(capability, operation_id=id))
+            missing = f"No operation has the id {id}. See `onceward ops`."
+            view = operating.one_operation(found, target, missing)
+            capability = of_capability(view.operation.capability_id)
+        if capability is None:
+            raise typer.BadParameter("Name a capability, an operation with --id, or both.")
+        bundle = operator.evidence(capability, id)
+    text = json.dumps(bundle.plain(), indent=None if as_json and not out else 2)
+    if out is None:
+        print(text)
+        return
+    try:
+        with out.open("x") as file:  # a slip of the hand must not overwrite a capability's key
+            print(text, file=file)
+    except OSError as error:
+        raise Invalid(Code.MALFORMED, f"Can't create {out}: {error.strerror}.") from None
+    if as_json:
+        output.show_json(
+            {"file": str(out), "receipts": len(bundle.lineage), "events": len(bundle.events)}
+        )
+    else:
+        output.show(
+            f"Wrote {out}. Anyone with the public keys can check it with `onceward verify`."
+        )
+
+
+@app.command(
+    epilog=examples(
+        "onceward verify buyer.json", "onceward verify order-1042.json --trust acme.toml"
+    )
+)
+def verify(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A receipt, a capability file or evidence.")
+    ],
+    trust: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="TOML with state_domain and [trust]. By default, the home's."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a receipt or exported evidence offline, against pinned keys.
+
+    It exits with 0 if the file is authentic, and shows which rungs of the draft's ladder hold.
+    """
+    from onceward_services.cli import verifying
+
+    verification = verifying.check(file, trust)
+    if as_json:
+        output.show_json({"verified": verification.code is None, **verification.plain()})
+    else:
+        verifying.show(verification)
+    if verification.code:
+        raise typer.Exit(Status.FAILED)
+
+
+@app.command(epilog=examples("onceward deployment --json > deployment.json"))
+def deployment(as_json: JsonOption = False) -> None:
+    """Show what a program needs to reach this ledger. None of it is secret."""
+    found = operating.home().deployment()
+    if as_json:
+        output.show_json(found.plain())
+        return
+    output.show_fields(
+        {
+            "state domain": found.state_domain,
+            "kafka": found.kafka.bootstrap_servers,
+            "partitions": found.partitions,
+            "ledger keys": ", ".join(found.ledger_keys),
+            "action types": ", ".join(action_type.name for action_type in found.action_types),
+        }
+    )
+
+
+def _word(text: str) -> str:
+    return "_".join(text.lower().replace("-", " ").split())
+
+
+def _check_name(operator: "Operator", target: str | None) -> None:
+    """A mistyped name must not pass for an agent that has done nothing."""
+    if target is not None and not any(operator.capabilities(operating.target(target))):
+        raise Invalid(Code.UNKNOWN_NAME, f"No capability or team goes by {target}.")
+
+
+def _tree(views: Sequence["CapabilityView"]) -> Iterator[tuple[int, "CapabilityView"]]:
+    """Each with its depth, children after their parent."""
+    listed = {view.capability_id for view in views}
+    children: defaultdict[str | None, list[CapabilityView]] = defaultdict(list)
+    for view in sorted(views, key=lambda view: (view.name, view.not_before)):
+        parent = view.ancestors[-1] if view.ancestors else None
+        children[parent if parent in listed else None].append(view)
+
+    def below(parent: str | None, depth: int) -> Iterator[tuple[int, "CapabilityView"]]:
+        for view in children[parent]:
+            yield depth, view
+            yield from below(view.capability_id, depth + 1)
+
+    return below(None, 0)
+
+
+def _show_tree(views: Sequence["CapabilityView"]) -> None:
+    from onceward_schemas.money import unit_name
+
+    figures = ["total", "remaining", "reserved", "confirmed", "unknown", "ruled out", "delegated"]
+    rows = []
+    for depth, view in _tree(views):
+        balance, consumed = view.balance, view.consumed
+        numbers = [balance.total, balance.remaining, balance.reserved, *dict(consumed).values()]
+        rows.append(
+            [
+                "  " * depth + view.name,
+                view.team,
+                _standing(view),
+                unit_name(balance.unit),
+                *(str(balance.as_amount(number)).split()[0] for number in numbers),
+                view.capability_id,
+            ]
+        )
+    output.show_table(["name", "team", "status", "unit", *figures, "id"], rows, right=figures)
+
+
+def _standing(view: "CapabilityView") -> output.Cell:
+    if view.stopped is None:
+        return "active"
+    words = view.stopped.code.removeprefix("capability_").removeprefix("allowance_")
+    return output.styled(words.replace("_", " "), "red")

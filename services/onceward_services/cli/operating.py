@@ -1,0 +1,154 @@
+"""What the operator's commands share: their key, their targets, and how a change is shown."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onceward_schemas.codes import Code, Invalid
+from onceward_services.cli import output, typed
+
+if TYPE_CHECKING:
+    from onceward.blocking_operator import Operator
+    from onceward.reader import Target
+    from onceward_schemas.replies import ControlReply, OperationView
+    from onceward_services.home import Home
+
+KeyOption = Annotated[
+    Path | None,
+    typer.Option("--key", metavar="FILE", help="Your private key, in place of the home's."),
+]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why. It goes into the record.")]
+TargetArgument = Annotated[
+    str, typer.Argument(metavar="TARGET", help="A capability's file, id or name, or a team.")
+]
+NameArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[TARGET]", help="Only this capability or team, and its descendants."),
+]
+CapabilityOption = Annotated[
+    str | None,
+    typer.Option(
+        "--capability", metavar="TARGET", help="Whose operation it is, if several use that id."
+    ),
+]
+
+
+def home() -> "Home":
+    from onceward_services.home import Home
+
+    return Home.from_environment()
+
+
+def operator(key: Path | None, role: str = "operator") -> "Operator":
+    from onceward.blocking_operator import Operator
+    from onceward.key_file import read_key
+
+    here = home()
+    return Operator(here.deployment(), read_key(key or here.key_file(role)))
+
+
+def target(text: str) -> "Target":
+    """A capability file, if the text is the path of one or looks like it. Otherwise a name."""
+    import os.path
+
+    from onceward import CapabilityFile
+
+    if not (os.path.isfile(text) or text.endswith(".json")):  # noqa: PTH113  # never raises
+        return text.strip()
+    file = CapabilityFile.read(text)
+    if file.deployment.state_domain != home().settings.state_domain:
+        raise Invalid(
+            Code.WRONG_STATE_DOMAIN,
+            f"{text} belongs to another deployment than {home().path}. Set ONCEWARD_HOME.",
+        )
+    return file
+
+
+def optional_target(text: str | None) -> "Target | None":
+    return None if text is None else target(text)
+
+
+def one_operation(found: list["OperationView"], named: str | None, if_none: str) -> "OperationView":
+    """The operation that an id means. Ids are each capability's own, so several may share one."""
+    # A capability also stands for its descendants, but naming it must single its own one out.
+    if len(found) > 1 and named is not None:
+        which = target(named)
+        name = which if isinstance(which, str) else which.capability.capability_id
+        own = [
+            view
+            for view in found
+            if name.removeprefix("capability:") == view.operation.capability_id or name == view.name
+        ]
+        found = own or found
+    if not found:
+        raise output.Failure(Code.UNKNOWN_OPERATION, if_none)
+    if len(found) > 1:
+        choices = (
+            f"  --capability capability:{view.operation.capability_id}  "
+            f"({view.name}, {view.operation.amount}, {view.operation.state})"
+            for view in found[:20]
+        )
+        intro = f"{len(found)} operations have this id. Add one of:"
+        raise Invalid(Code.UNKNOWN_OPERATION, "\n".join([intro, *choices]))
+    return found[0]
+
+
+def operation_json(view: "OperationView") -> dict[str, Any]:
+    """An operation as an agent is told of it, and what an operator needs besides."""
+    from onceward.operation import Answer
+    from onceward_schemas.replies import Reply
+
+    record = view.operation
+    answer = Answer.of(record.operation_id, Reply(operation=record))
+    more = {"capability_id", "action_type", "action_digest", "approver", "recorded_at", "deadline"}
+    return {
+        **answer.as_json(),
+        **record.model_dump(mode="json", include=more),
+        **view.model_dump(mode="json", exclude={"operation"}),
+        "unit": record.amount.unit if record.amount else None,
+        "scale": record.amount.scale if record.amount else None,
+    }
+
+
+def change_json(reply: "ControlReply", message: str) -> dict[str, Any]:
+    members = {"at", "number", "domains", "allowances", "in_flight", "in_flight_count"}
+    return {
+        "changed": reply.number is not None,
+        "code": reply.refusal and reply.refusal.code,
+        "message": message,
+        **reply.model_dump(mode="json", include=members),
+    }
+
+
+def show_stop(reply: "ControlReply", done: str, *, as_json: bool) -> None:
+    """A change that stops something, or found it stopped, and what got through before it."""
+    message = reply.refusal.message if reply.refusal else done
+    if as_json:
+        output.show_json(change_json(reply, message))
+    else:
+        output.show(message, "bold")
+        show_in_flight(reply)
+
+
+def show_in_flight(reply: "ControlReply") -> None:
+    count = reply.in_flight_count
+    if not count:
+        output.show("No operation had entered and not ended.")
+        return
+    output.show(
+        "1 operation had entered and not ended. Its request may still be sent:"
+        if count == 1
+        else f"{count:,} operations had entered and not ended. Their requests may still be sent:",
+        "yellow",
+    )
+    output.show_table(
+        ["entered", "capability", "operation", "action", "amount"],
+        (
+            [typed.when(op.entered_at), op.name, op.operation_id, op.action_type, str(op.amount)]
+            for op in reply.in_flight
+        ),
+        right=["amount"],
+    )
+    if rest := count - len(reply.in_flight):
+        output.show(f"And {rest:,} more: see `onceward ops --state provider_entered`.")
