@@ -22,6 +22,8 @@ class Call:
     amount: Amount
     reserved_at: datetime
     """No request for this operation is older, so a look-up can stop here."""
+    traceparent: str | None = None
+    """W3C trace context to pass on, if the agent was tracing."""
 
 
 @dataclass(frozen=True, slots=True)

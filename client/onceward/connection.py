@@ -12,6 +12,7 @@ from onceward import kafka
 from onceward.deployment import Deployment
 from onceward.outbox import Outbox
 from onceward.topics import Topics, partition_of
+from onceward.tracing import current_traceparent
 from onceward_schemas import envelope
 from onceward_schemas.canonical import digest
 from onceward_schemas.codes import Code, Invalid
@@ -88,7 +89,7 @@ class Connection:
         until: Callable[[Reply], bool] = lambda reply: True,
     ) -> Reply | None:
         """The first reply that passes `until`, or after `wait` seconds the latest, if any came."""
-        command = Command.signed(body, self.deployment.state_domain, prove)
+        command = Command.signed(body, self.deployment.state_domain, prove, current_traceparent())
         return await self.send(command, wait, until)
 
     async def send(

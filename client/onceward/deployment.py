@@ -1,6 +1,6 @@
 """Where a ledger is and how to recognise it. Nothing here is secret."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
@@ -16,6 +16,11 @@ class KafkaSettings(Model):
     topic_prefix: Annotated[str, Field(max_length=100, pattern=r"^[A-Za-z0-9._-]*$")] = "onceward."
     session_timeout_ms: Annotated[int, Field(ge=1000)] = 10_000
     """How long a silent writer or worker keeps its partitions."""
+
+    def client_options(self) -> dict[str, Any]:
+        """How every aiokafka client reaches the brokers."""
+        servers = [server.strip() for server in self.bootstrap_servers.split(",")]
+        return {"bootstrap_servers": servers}
 
 
 class Deployment(Model):

@@ -29,7 +29,7 @@ Record = tuple[bytes | None, bytes]
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
     return {
-        "bootstrap_servers": [server.strip() for server in settings.bootstrap_servers.split(",")],
+        **settings.client_options(),
         "client_id": "onceward",
         "request_timeout_ms": REQUEST_SECONDS * 1000,
     }
@@ -73,11 +73,16 @@ async def consumer(
         yield client
     finally:
         try:
-            with suppress(*UNAVAILABLE):
-                async with asyncio.timeout(3):
-                    await client.stop()
+            await _try_to_stop(client, 3)
         finally:
             await client._client.close()  # `stop` skips this if it fails or is cut short
+
+
+async def _try_to_stop(client: AIOKafkaConsumer | AIOKafkaProducer, seconds: float) -> None:
+    # With Kafka down `stop` may hang, or leak a CancelledError that would end our caller's task.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await asyncio.gather(client.stop(), return_exceptions=True)
 
 
 async def follow(
@@ -178,8 +183,6 @@ class Producer:
         if sending := client._sender.sender_task:
             sending.cancel()
         try:
-            with suppress(*UNAVAILABLE):
-                async with asyncio.timeout(1):
-                    await client.stop()
+            await _try_to_stop(client, 1)
         finally:
             await client.client.close()

@@ -23,7 +23,8 @@ from onceward_schemas.canonical import digest
 from onceward_schemas.codes import Code, Invalid, Refusal
 from onceward_schemas.commands import Command, Decide, Register, Resolve, Spend
 from onceward_schemas.control import ControlCommand, Freeze, ListOperations, Query, is_fresh
-from onceward_schemas.proofs import KeyProof, proven_commitment
+from onceward_schemas.proofs import KeyProof, proven_holder
+from onceward_schemas.receipts import Holder
 from onceward_schemas.reports import Report
 from onceward_schemas.trust import Privilege, find
 from onceward_schemas.verification import verify_receipt
@@ -56,17 +57,17 @@ def read_command(data: bytes, stream: int, appended_at: datetime, policy: Policy
             return FromPerson(*arrival, body, _approver(command, policy, appended_at))
         return FromPerson(*arrival, body, _operator(command, "resolve", policy, appended_at))
 
-    commitment = _prove(command, policy, Code.CAPABILITY_HOLDER_PROOF_INVALID)
+    holder = _prove(command, policy, Code.CAPABILITY_HOLDER_PROOF_INVALID)
     if isinstance(body, Spend):
         return Exercise(
             *arrival,
             body,
-            commitment,
+            holder,
             action_digest(body.action),
             _price(body, policy),
             command.traceparent,
         )
-    return FromHolder(*arrival, body, commitment)
+    return FromHolder(*arrival, body, holder)
 
 
 def read_report(data: bytes, stream: int, appended_at: datetime, policy: Policy) -> Reported:
@@ -83,7 +84,7 @@ def read_report(data: bytes, stream: int, appended_at: datetime, policy: Policy)
 def read_control(data: bytes, now: datetime, policy: Policy) -> Order | Question:
     command = ControlCommand.decode(data)
     _check_state_domain(command, policy)
-    commitment = _prove(command, policy, Code.NOT_AUTHORIZED)
+    holder = _prove(command, policy, Code.NOT_AUTHORIZED)
     body = command.body
 
     if isinstance(body, Query):
@@ -107,7 +108,7 @@ def read_control(data: bytes, now: datetime, policy: Policy) -> Order | Question
         id=command.id,
         signed_at=command.signed_at,
         change=body,
-        commitment=commitment,
+        holder=holder,
         operator=operator,
         capability_id=command.capability_id,
     )
@@ -134,12 +135,12 @@ def _check_state_domain(command: Command | ControlCommand, policy: Policy) -> No
         )
 
 
-def _prove(command: Command | ControlCommand, policy: Policy, code: Code) -> str:
+def _prove(command: Command | ControlCommand, policy: Policy, code: Code) -> Holder:
     proof = command.proof
-    commitment = proof and proven_commitment(proof, command.statement(), policy.sealing_key)
-    if not commitment:
+    holder = proven_holder(proof, command.statement(), policy.sealing_key) if proof else None
+    if holder is None:
         raise Invalid(code, "The command's proof is missing, or doesn't match the command.")
-    return commitment
+    return holder
 
 
 def _public_key(command: Command | ControlCommand) -> str:

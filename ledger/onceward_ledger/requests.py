@@ -16,6 +16,7 @@ from onceward_schemas.commands import (
     Status,
 )
 from onceward_schemas.control import Change, Query
+from onceward_schemas.receipts import Holder
 from onceward_schemas.reports import ReportBody
 
 Body = TypeVar("Body", covariant=True)
@@ -45,7 +46,7 @@ class Registration(Commanded[Register]):
 
 @dataclass(frozen=True, slots=True)
 class FromHolder(Commanded[Body]):
-    commitment: str
+    holder: Holder
     """Whose proof it bore. Only the books can say whether that is the capability's holder."""
 
 
@@ -93,7 +94,7 @@ class Order:
     id: str
     signed_at: datetime
     change: Change
-    commitment: str
+    holder: Holder
     operator: str | None
     capability_id: str | None
 

@@ -1,5 +1,6 @@
 """How the sender of a command shows who it is (§8). Each proof is bound to one statement."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 from onceward_schemas.canonical import digest, from_base64url
 from onceward_schemas.keys import SealingKey, SigningKey, is_signed, seal
 from onceward_schemas.model import Bytes32, Bytes64, Model
-from onceward_schemas.receipts import HolderMethod
+from onceward_schemas.receipts import Holder, HolderMethod
 
 
 class KeyProof(Model):
@@ -39,13 +40,20 @@ def holder_prover(method: HolderMethod, secret: str, sealing_key: str) -> Prover
     return lambda statement: SealedPreimage(sealed=seal(preimage, _context(statement), sealing_key))
 
 
-def proven_commitment(proof: Proof, statement: bytes, sealing_key: SealingKey) -> str | None:
-    """The holder commitment whose secret made this proof, or None if the proof is bad."""
+def proven_holder(proof: Proof, statement: bytes, sealing_key: SealingKey) -> Holder | None:
+    """The holder whose secret made this proof, or None if the proof is bad."""
     if isinstance(proof, KeyProof):
-        valid = is_signed(statement, proof.signature, proof.public_key)
-        return digest(from_base64url(proof.public_key)) if valid else None
+        is_valid = is_signed(statement, proof.signature, proof.public_key)
+        return _holder_of_key(proof.public_key) if is_valid else None
     preimage = sealing_key.open(proof.sealed, _context(statement))
-    return digest(preimage) if preimage and len(preimage) == 32 else None
+    if preimage is None or len(preimage) != 32:
+        return None
+    return Holder(method=proof.method, commitment=digest(preimage))
+
+
+@functools.lru_cache(maxsize=4096)
+def _holder_of_key(public_key: str) -> Holder:
+    return Holder(method="ed25519-operation-proof", commitment=digest(from_base64url(public_key)))
 
 
 def _context(statement: bytes) -> bytes:

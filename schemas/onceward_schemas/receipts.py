@@ -1,5 +1,6 @@
 """The bounded capability receipt (§4), and the authorization to issue it (§5)."""
 
+import hmac
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -30,6 +31,12 @@ class Holder(Model):
         """The holder who knows this private key or preimage."""
         committed = secret if method == "sha-256-preimage" else SigningKey(secret).public
         return cls(method=method, commitment=digest(from_base64url(committed)))
+
+    def is_same(self, other: "Holder") -> bool:
+        """The method counts: a public key hashes to its commitment too, and is no secret."""
+        return self.method == other.method and hmac.compare_digest(
+            self.commitment, other.commitment
+        )
 
 
 class Threshold(Model):

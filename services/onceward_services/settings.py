@@ -31,7 +31,7 @@ class AdapterSettings(Section):
 
 
 class WorkerSettings(Section):
-    slots: Annotated[int, Field(ge=1, le=10_000)] = 128
+    slots: Annotated[int, Field(ge=1, le=10_000)] = 512
     """Calls in flight for each adapter, and so the most that one crash can leave unknown."""
     dispatch_window_seconds: Annotated[Seconds, Field(le=3600)] = 30
     unreachable_offers: Annotated[int, Field(ge=1)] = 3

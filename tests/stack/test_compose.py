@@ -17,7 +17,7 @@ from onceward_services.stack.jars import KAFKA_VERSION
 from onceward_services.stack.kafka import Kafka
 from onceward_services.stack.ports import free_ports
 from onceward_services.stack.process import Daemon, stop_together
-from onceward_services.stack.service import ROLES
+from onceward_services.stack.service import CORE_ROLES
 from tests.stack.helpers import PROVIDER
 
 FILE = Path(__file__).parents[2] / "docker-compose.yml"
@@ -38,7 +38,7 @@ def test_compose_accepts_the_file():
     answer = subprocess.run(command, capture_output=True, text=True)
 
     assert answer.returncode == 0, answer.stderr
-    assert {"postgres", "kafka", *ROLES} <= json.loads(answer.stdout)["services"].keys()
+    assert {"postgres", "kafka", *CORE_ROLES} <= json.loads(answer.stdout)["services"].keys()
 
 
 def test_ports_are_on_loopback_and_each_lasting_service_has_a_health_check():
@@ -46,7 +46,7 @@ def test_ports_are_on_loopback_and_each_lasting_service_has_a_health_check():
 
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert ports and all(port.startswith("127.0.0.1:") for port in ports)
-    assert all("healthcheck" in services[role] for role in ("postgres", "kafka", *ROLES))
+    assert all("healthcheck" in services[role] for role in ("postgres", "kafka", *CORE_ROLES))
     assert services["kafka"]["image"] == f"apache/kafka:{KAFKA_VERSION}"
 
 
@@ -88,7 +88,7 @@ def test_the_services_commands_and_settings_work_outside_docker(postgres, tmp_pa
     environment = os.environ | {"ONCEWARD_HOME": str(home.path)}
     onceward = Path(sys.executable).with_name("onceward")
     kafka = ComposeKafka(tmp_path, agents, controller, services["kafka"]["environment"])
-    daemons = {role: Daemon(tmp_path, role) for role in ROLES}
+    daemons = {role: Daemon(tmp_path, role) for role in CORE_ROLES}
 
     def in_its_own_tmp(role, words):
         return [word.replace("/tmp/", f"{tmp_path}/{role}-") for word in words]

@@ -23,7 +23,7 @@ from onceward_services.home import Home, SetupError
 from onceward_services.stack import Stack
 from onceward_services.stack.jars import kafka_jars
 from onceward_services.stack.ports import free_ports
-from onceward_services.stack.service import ROLES
+from onceward_services.stack.service import CORE_ROLES, ROLES
 from tests.stack.helpers import EFFECTS, PROVIDER, onceward, pids
 from tests.support.waiting import eventually, wait_until
 
@@ -101,7 +101,7 @@ def test_changed_effects_restart_the_services(stack, tmp_path):
     (tmp_path / "shop.py").write_text(EFFECTS.replace('"one"', '"another"'))
     second = pids(onceward(home, "up", "--json"))
 
-    assert list(second) == list(ROLES)
+    assert list(second) == list(CORE_ROLES)
     assert all(map(has_ended, first.values()))
 
 
@@ -141,7 +141,7 @@ def test_more_writers_and_workers_are_restarted_until_they_are_stopped(stack):
     writer.stop()
     worker.kill()
 
-    assert {process.name for process in stack.up()} == {*ROLES, "worker-2"}
+    assert {process.name for process in stack.up()} == {*CORE_ROLES, "worker-2"}
 
 
 def test_a_server_that_is_not_ours_and_not_there_is_named(make_home):

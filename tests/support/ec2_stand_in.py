@@ -69,6 +69,10 @@ class Ec2StandIn(Server):
     def instances(self):
         return self._backend.all_instances()
 
+    @property
+    def reservation_ids(self):
+        return list(self._backend.reservations)
+
     def script(self, *behaviours):
         """What the next launches get in place of their answers. `accept` says whether each acts."""
         self._script.extend(behaviours)

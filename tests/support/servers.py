@@ -14,7 +14,7 @@ from onceward_schemas.keys import new_secret
 from onceward_services.home import PINNED_TYPES, Home
 from onceward_services.stack.files import write_private
 from onceward_services.stack.kafka import Kafka
-from onceward_services.stack.new_home import merge, new_keys, new_settings, save_keys
+from onceward_services.stack.new_home import WITHOUT_WEB, merge, new_keys, new_settings, save_keys
 from onceward_services.stack.ports import free_ports
 from onceward_services.stack.postgres import Postgres
 
@@ -71,9 +71,10 @@ def make_home(postgres, kafka, tmp_path_factory):
             keys,
             kafka=kafka.bootstrap_servers,
             postgres=postgres.dsn(name),
-            callback_port=free_ports(1)[0],
+            ports=free_ports(3),
         ).unwrap()
         settings["kafka"]["topic_prefix"] = f"{name}."
+        merge(settings, WITHOUT_WEB)
         merge(settings, overrides)
         save_keys(home, keys)
         write_private(home.settings_file, tomlkit.dumps(settings))

@@ -50,6 +50,8 @@ class Outgoing:
     replies: list[tuple[int, Reply]] = field(default_factory=list)
     """With the partition."""
     control_replies: list[ControlReply] = field(default_factory=list)
+    ended: list[Operation] = field(default_factory=list)
+    """For the metrics."""
     refused_reports: list[Refusal] = field(default_factory=list)
     """For the log: nobody waits for these."""
 
@@ -119,6 +121,8 @@ class Books:
             alerts=alerts,
         )
         self.append(operation.stream, transition)
+        if operation.has_ended and not (before and before.has_ended):
+            self.out.ended.append(operation)
         return operation
 
     def reschedule(self, operation: Operation) -> None:

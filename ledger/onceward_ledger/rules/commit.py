@@ -16,8 +16,8 @@ from onceward_schemas.reports import Commit, Finding, NeverSent, Observation
 
 RANK = {effect: rank for rank, effect in enumerate(get_args(Effect))}
 
-ABANDONED_CALL = timedelta(minutes=10)
-"""How long a call that its worker couldn't interrupt is taken to be running."""
+ABANDONED_CALL = timedelta(minutes=30)
+"""How long after its entry a call that its worker couldn't interrupt is taken to be running."""
 
 NOT_THE_ATTEMPT = Refusal(
     Code.CAPABILITY_RESERVATION_OWNER_MISMATCH, "This attempt isn't the one that entered."
@@ -27,9 +27,15 @@ NOT_THE_ATTEMPT = Refusal(
 def commit(books: Books, operation: Operation, report: Commit) -> Refusal | None:
     if report.attempt != operation.attempt:
         return NOT_THE_ATTEMPT
-    running_until = books.now + ABANDONED_CALL if report.still_running else books.now
-    evidence = Evidence(source="commit", facts=report.observation.facts)
+    assert operation.entered_at and operation.running_until
+    if report.still_running:
+        running_until = max(operation.running_until, operation.entered_at + ABANDONED_CALL)
+    else:
+        running_until = min(operation.running_until, books.now)
     operation = operation.but(running_until=running_until)
+    if operation.has_ended and operation.effect == "unknown":
+        books.reschedule(operation)  # even a commit that settles nothing says when to wait for
+    evidence = Evidence(source="commit", facts=report.observation.facts)
     return settle(books, operation, report.observation, evidence, Code.PROVIDER_DECLINED)
 
 
@@ -54,9 +60,13 @@ def reconcile(books: Books, operation: Operation, finding: Finding) -> Refusal |
 
 
 def resolve(books: Books, operation: Operation, finding: Resolve, operator: str) -> Refusal | None:
-    if operation.running_until is None:
+    if operation.entered_at is None or operation.running_until is None:
         return Refusal(
             Code.FINDING_MISMATCH, f"The operation is {operation.state}: no provider was called."
+        )
+    if finding.signed_at < operation.entered_at:
+        return Refusal(
+            Code.FINDING_MISMATCH, "The finding was signed before the operation entered."
         )
     if RANK[finding.effect] < RANK[operation.effect]:
         return Refusal(Code.FINDING_MISMATCH, "The effect is confirmed, and that is final.")

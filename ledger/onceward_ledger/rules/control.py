@@ -12,7 +12,7 @@ from onceward_ledger.rules.rows import Account, Consumption
 from onceward_schemas.allowances import Period
 from onceward_schemas.canonical import canonical_without_floats, digest
 from onceward_schemas.codes import Code, Refusal
-from onceward_schemas.control import Freeze, Loosening, Restore, Revoke, is_fresh
+from onceward_schemas.control import FREEZE_UNIT, Freeze, Loosening, Restore, Revoke, is_fresh
 from onceward_schemas.events import CONTROL_STREAM, Controlled
 from onceward_schemas.replies import ControlReply, InFlight
 
@@ -36,16 +36,27 @@ def apply(books: Books, order: Order, survey: Survey) -> None:
     books.out.control_replies.append(_answer(books, order, survey))
 
 
+def authenticate(books: Books, order: Order) -> Refusal | None:
+    """An operator has been authenticated already. A detector needs its capability's row."""
+    if order.capability_id is None:
+        return None
+    detector = books.rows.accounts.get(order.capability_id)
+    if detector is None:
+        return UNKNOWN_CAPABILITY
+    if not detector.capability.holder.is_same(order.holder):
+        return NOT_THE_HOLDER
+    if detector.unit != FREEZE_UNIT:
+        return Refusal(Code.NOT_AUTHORIZED, "This capability wasn't issued for freezing.")
+    return None
+
+
 def _answer(books: Books, order: Order, survey: Survey) -> ControlReply:
-    # Authenticate first. An operator has been already; a detector needs the books.
+    if refusal := authenticate(books, order):
+        return ControlReply(command=order.digest, refusal=refusal)
     detector = books.rows.accounts.get(order.capability_id or "")
-    if order.capability_id and detector is None:
-        return ControlReply(command=order.digest, refusal=UNKNOWN_CAPABILITY)
-    if detector and detector.capability.holder.commitment != order.commitment:
-        return ControlReply(command=order.digest, refusal=NOT_THE_HOLDER)
 
     # An exact retry gets the old answer free, even on spent authority. A mismatch sees nothing.
-    signed = [order.commitment, order.capability_id, order.change.plain()]
+    signed = [order.holder.plain(), order.capability_id, order.change.plain()]
     authority = digest(canonical_without_floats(signed))
     if earlier := books.rows.consumptions.get(control_id(order.id)):
         if earlier.consumed_by == authority and earlier.answer:
@@ -67,7 +78,7 @@ def _make_change(
 ) -> ControlReply:
     change, answer = order.change, ControlReply(command=order.digest, at=books.now)
     if isinstance(change, Restore | Loosening) and not is_fresh(order.signed_at, books.now):
-        stale = Refusal(Code.COMMAND_EXPIRED, "It was signed too long ago. Sign it again.")
+        stale = Refusal(Code.COMMAND_EXPIRED, "It was signed too long ago. Sign it under a new id.")
         return answer.but(refusal=stale)
     if (
         detector

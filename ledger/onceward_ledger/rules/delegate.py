@@ -1,5 +1,7 @@
 """Delegation (§12). The parent's debit and the child's registration are one transaction."""
 
+import re
+
 from onceward_ledger.requests import Commanded
 from onceward_ledger.rules.books import Books
 from onceward_ledger.rules.register import open_account
@@ -78,6 +80,13 @@ def _check_place(books: Books, parent: Account, child: Bounds) -> Refusal | None
             Code.CAPABILITY_DELEGATION_LINEAGE_INVALID,
             f"A child's name must start with {parent.name}/.",
         )
+    if not re.fullmatch(r"cap_[0-9a-f]{24}", child.capability_id):
+        return Refusal(
+            Code.CAPABILITY_DELEGATION_LINEAGE_INVALID,
+            "A child's id must be cap_ and 24 hex digits, so that it can't pass for a name.",
+        )
+    if books.now >= child.expires_at:
+        return Refusal(Code.CAPABILITY_EXPIRED, "The child has expired already.")
     if child.capability_id in books.rows.accounts:
         return Refusal(Code.CAPABILITY_ID_TAKEN, "A capability with the child's id exists.")
     if child.budget.amount == 0:

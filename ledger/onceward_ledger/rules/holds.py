@@ -33,7 +33,9 @@ def decide_approval(
 ) -> Refusal | None:
     if decision.action_digest != operation.action_digest:
         return Refusal(Code.APPROVAL_MISMATCH, "The decision was signed for another action.")
-    if operation.awaits != "approval" or release_if_stopped(books, operation):
+    # Until it enters, an approval can still be taken back by a denial.
+    is_open = operation.needs_approval or (decision.kind == "deny" and operation.approver)
+    if not (operation.state == "reserved" and is_open) or release_if_stopped(books, operation):
         return None
 
     evidence = Evidence(source="approver", by=approver, note=decision.note or None)

@@ -54,9 +54,8 @@ def _apply(books: Books, request: CommandRequest) -> Refusal | None:
     account = _account(books, request.body)
     if account is None:
         return UNKNOWN_CAPABILITY
-    if (
-        not isinstance(request, FromPerson)
-        and request.commitment != account.capability.holder.commitment
+    if not isinstance(request, FromPerson) and not account.capability.holder.is_same(
+        request.holder
     ):
         return NOT_THE_HOLDER
     if request.body.operation_id is None:

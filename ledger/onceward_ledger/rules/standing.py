@@ -5,6 +5,10 @@ from onceward_ledger.rules.rows import Account
 from onceward_schemas.codes import Code, Refusal
 from onceward_schemas.verification import check_validity
 
+UNREADABLE_LINEAGE = Refusal(
+    Code.CAPABILITY_ANCESTOR_STATUS_UNAVAILABLE, "The ledger can't read one of its ancestors."
+)
+
 
 def check_standing(books: Books, account: Account) -> Refusal | None:
     return (
@@ -28,20 +32,17 @@ def _check_revocation(books: Books, account: Account) -> Refusal | None:
     """§12.1: walk up the digest-linked parents. A gap refuses."""
     if account.revoked:
         return Refusal(Code.CAPABILITY_REVOKED, "The capability has been revoked.")
-    link = account.capability.parent
-    while link is not None:
-        ancestor = books.rows.accounts.get(link.capability_id)
-        if ancestor is None or ancestor.receipt_digest != link.receipt_digest:
-            return Refusal(
-                Code.CAPABILITY_ANCESTOR_STATUS_UNAVAILABLE,
-                f"The ledger can't read the ancestor {link.capability_id}.",
-            )
+    child = account
+    for ancestor_id in reversed(account.ancestors):
+        link, ancestor = child.capability.parent, books.rows.accounts.get(ancestor_id)
+        if link is None or ancestor is None or ancestor.receipt_digest != link.receipt_digest:
+            return UNREADABLE_LINEAGE
         if ancestor.revoked and ancestor.capability.revocation_mode == "cascade":
             return Refusal(
                 Code.CAPABILITY_ANCESTOR_REVOKED, f"The ancestor {ancestor.name} has been revoked."
             )
-        link = ancestor.capability.parent
-    return None
+        child = ancestor
+    return None if child.capability.parent is None else UNREADABLE_LINEAGE
 
 
 def _check_allowance_status(books: Books, account: Account) -> Refusal | None:

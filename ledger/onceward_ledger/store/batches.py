@@ -96,6 +96,14 @@ class Store:
         wanted = Wanted(consumptions={control.control_id(order.id)})
         if order.capability_id:
             wanted.capabilities.add(order.capability_id)
+            # A holder never changes, so a stranger is turned away without stopping every writer.
+            found = await tables.ACCOUNTS.load(
+                self._connection, "load_accounts", wanted.capabilities
+            )
+            books = Books(self._policy, Tables(accounts=found), order.signed_at, control_seen=0)
+            if control.authenticate(books, order):
+                control.apply(books, order, control.Survey())
+                return books
         if isinstance(order.change, Revoke):
             wanted.capabilities.add(order.change.capability_id)
         if isinstance(order.change, StopAllowance | Loosening):

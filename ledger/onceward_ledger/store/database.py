@@ -17,12 +17,15 @@ else:
     Connection = asyncpg.Connection
 
 LOCK_WAIT = timedelta(seconds=2)
-"""The longest wait for a lock. After it, the waiter ends any transaction that is this old."""
+"""The longest wait for a lock. After it, the waiter ends any transaction that has stalled."""
 
 FILES = resources.files(__package__)
-SQL: dict[str, str] = dict(
-    re.findall(r"^-- name: (\w+)\n(.*?);$", (FILES / "queries.sql").read_text(), re.S | re.M)
-)
+SQL: dict[str, str] = {
+    name: statement
+    for file in FILES.iterdir()
+    if file.name.endswith(".sql")
+    for name, statement in re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text(), re.S | re.M)
+}
 
 UNAVAILABLE = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 """What a connection raises when Postgres is down, stalled or read-only."""

@@ -13,14 +13,15 @@ SELECT pg_advisory_xact_lock(hashtext('onceward'), 1);
 -- name: lock_migrations
 SELECT pg_advisory_xact_lock(hashtext('onceward'), 2);
 
--- Each transaction of the ledger starts by locking a stream, so this finds just those.
+-- Each transaction of the ledger starts by locking a stream, so this finds just those
+-- whose process has stopped talking.
 -- name: end_stalled_transactions
 SELECT pg_terminate_backend(pid)
 FROM pg_stat_activity
 WHERE datname = current_database()
   AND pid <> pg_backend_pid()
-  AND xact_start < clock_timestamp() - $1::interval
-  AND wait_event_type IS DISTINCT FROM 'Lock'
+  AND wait_event_type = 'Client'
+  AND state_change < clock_timestamp() - $1::interval / 2
   AND pid IN (
       SELECT pid FROM pg_locks WHERE relation = 'streams'::regclass AND mode = 'RowShareLock'
   );
@@ -162,6 +163,13 @@ FROM unnest($1::int[]) AS owned (id), LATERAL (
 SELECT stream, capability_id, operation_id FROM operations
 WHERE stream = ANY($1::int[]) AND due_at IS NOT NULL AND state = 'reserved';
 
+-- name: sum_unknown
+SELECT adapter, (amount).unit, count(*), sum((amount).amount / 10.0 ^ (amount).scale)::float,
+       extract(epoch FROM now() - min(entered_at))::float
+FROM operations
+WHERE stream = ANY($1::int[]) AND state = 'indeterminate' AND effect = 'unknown'
+GROUP BY 1, 2;
+
 -- name: pin_ledger
 WITH pinned AS (
     INSERT INTO ledger (state_domain, partitions) VALUES ($1, $2) ON CONFLICT DO NOTHING
@@ -171,48 +179,3 @@ INSERT INTO streams (stream) SELECT generate_series(-1, partitions - 1) FROM pin
 
 -- name: read_ledger
 SELECT state_domain, partitions FROM ledger;
-
--- A name is a capability's id or name, or a team. It stands for those and their descendants.
--- name: resolve_name
-SELECT ARRAY(
-    SELECT 'capability:' || capability_id FROM capabilities WHERE capability_id = $1 OR name = $1
-) || ('team:' || $1);
-
--- name: list_accounts
-SELECT capability_id FROM capabilities
-WHERE ($1::text[] IS NULL OR allowances && $1) AND capability_id > $2
-ORDER BY capability_id
-LIMIT $3;
-
--- name: sum_consumed
-SELECT capability_id, CASE state WHEN 'delegated' THEN state ELSE effect END, sum((amount).amount)
-FROM operations
-WHERE capability_id = ANY($1::text[]) AND (entered_at IS NOT NULL OR state = 'delegated')
-GROUP BY 1, 2;
-
--- name: load_allowances
-SELECT json_agg(allowances) FROM allowances WHERE allowance_id = ANY($1::text[]);
-
--- name: list_allowances
-SELECT json_agg(page) FROM (
-    SELECT * FROM allowances WHERE ($1::text IS NULL OR allowance_id = $1) AND allowance_id > $2
-    ORDER BY allowance_id
-    LIMIT $3
-) AS page;
-
--- name: list_operations
-SELECT name, to_json(operations) AS operation
-FROM operations JOIN capabilities USING (capability_id)
-WHERE ($1::text[] IS NULL OR allowances && $1)
-  AND ($2::text IS NULL OR operation_id = $2)
-  AND ($3::timestamptz IS NULL OR recorded_at >= $3)
-  AND ($4::timestamptz IS NULL OR recorded_at < $4)
-  AND ($5::text IS NULL OR state = $5)
-  AND ($6::text IS NULL OR effect = $6)
-  AND (NOT $7 OR due_at IS NOT NULL AND state = 'reserved' AND needs_approval)
-  AND ($8::timestamptz IS NULL OR recorded_at <= $8 AND (recorded_at, idempotency_key) < ($8, $9))
-ORDER BY recorded_at DESC, idempotency_key DESC
-LIMIT $10;
-
--- name: read_events
-SELECT event FROM journal WHERE stream = $1 AND number = ANY($2::bigint[]) ORDER BY number;

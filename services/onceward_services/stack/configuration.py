@@ -23,7 +23,14 @@ from onceward_services.stack.adapter_sections import HTTP, add_effects, add_prov
 from onceward_services.stack.files import Say, write_private
 from onceward_services.stack.inspection import AdapterFault, Built, build_adapters
 from onceward_services.stack.local_servers import has_local_data, save_ports
-from onceward_services.stack.new_home import merge, new_keys, new_settings, point_at, save_keys
+from onceward_services.stack.new_home import (
+    KEY_NAMES,
+    merge,
+    new_keys,
+    new_settings,
+    point_at,
+    save_keys,
+)
 from onceward_services.stack.pinning import pin
 from onceward_services.stack.ports import LOOPBACK, ServerPorts, free_ports
 from onceward_services.stack.postgres import local_dsn
@@ -116,10 +123,10 @@ def _draft_home(home: Home) -> tuple[TOMLDocument, dict[str, str], ServerPorts]:
         name: home.secret(name) if home.key_file(name).exists() else secret
         for name, secret in new_keys().items()
     }
-    postgres, kafka, controller, callback = free_ports(4)
+    postgres, kafka, controller, *web = free_ports(6)
     ports = ServerPorts(postgres=postgres, kafka=kafka, kafka_controller=controller)
     document = new_settings(
-        keys, kafka=f"{LOOPBACK}:{kafka}", postgres=local_dsn(postgres), callback_port=callback
+        keys, kafka=f"{LOOPBACK}:{kafka}", postgres=local_dsn(postgres), ports=web
     )
     return document, keys, ports
 
@@ -162,11 +169,12 @@ def _digest(
     home: Home, settings: Settings, action_types: Mapping[str, ActionType], built: Built
 ) -> str:
     options = repr([section.options for section in settings.adapters.values()])
+    key_names = [*KEY_NAMES, *(f"adapter-{adapter}" for adapter in settings.adapters)]
     parts = [
         version("onceward"),
         settings.model_dump_json(),
         [action_types[name].digest() for name in sorted(action_types)],
-        [file.read_bytes() for file in sorted(home.key_file("ledger").parent.glob("*.key"))],
+        [file.read_bytes() for file in map(home.key_file, key_names) if file.exists()],
         built.sources,
         # Adapters' options name the variables that hold their credentials.
         sorted(pair for pair in os.environ.items() if repr(pair[0]) in options),

@@ -62,7 +62,7 @@ class Stack:
                 daemons = [service.daemon for service in services if service.role == role]
                 stale = [daemon for daemon in daemons if daemon.is_stale(configuration.digest)]
                 self._stop(stale, ", whose settings or effects have changed")
-            self._start(services, configuration)
+            self._start([service for service in services if service.is_enabled], configuration)
         return self.processes()
 
     def add(self, role: str) -> Service:

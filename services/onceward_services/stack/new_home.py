@@ -1,7 +1,7 @@
 """What a new home starts with: its keys, and an `onceward.toml` that trusts them."""
 
 import secrets
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from importlib import resources
 from string import Template
 from typing import Any, cast
@@ -16,15 +16,20 @@ from onceward_services.home import Home
 from onceward_services.stack.files import write_private
 
 _SIGNERS = ("ledger", "delegation", "issuer", "authorizer", "operator", "approver")
+KEY_NAMES = (*_SIGNERS, "sealing", "postgres")
+
+WITHOUT_WEB = {"gateway": {"enabled": False}, "dashboard": {"enabled": False}}
 
 
 def new_keys() -> dict[str, str]:
-    return {name: new_secret() for name in (*_SIGNERS, "sealing", "postgres")}
+    return {name: new_secret() for name in KEY_NAMES}
 
 
 def new_settings(
-    keys: Mapping[str, str], *, kafka: str, postgres: str, callback_port: int
+    keys: Mapping[str, str], *, kafka: str, postgres: str, ports: Sequence[int]
 ) -> TOMLDocument:
+    """`ports` are for callbacks, the gateway and the dashboard."""
+    callback_port, gateway_port, dashboard_port = ports
     template = resources.files(__package__).joinpath("onceward.toml.in").read_text("utf-8")
     document = tomlkit.parse(
         Template(template).substitute(
@@ -32,6 +37,8 @@ def new_settings(
             sealing=SealingKey(keys["sealing"]).public,
             state_domain=f"onceward-{secrets.token_hex(8)}",
             callback_port=callback_port,
+            gateway_port=gateway_port,
+            dashboard_port=dashboard_port,
         )
     )
     point_at(document, kafka=kafka, postgres=postgres)

@@ -7,7 +7,8 @@ from pathlib import Path
 from onceward_services.home import Home
 from onceward_services.stack.process import Daemon, stop_together
 
-ROLES = ("writer", "worker")
+CORE_ROLES = ("writer", "worker")
+ROLES = (*CORE_ROLES, "gateway", "dashboard")
 """Each is a role of `onceward run`. They stop in reverse: a draining worker needs its writer."""
 
 
@@ -25,6 +26,10 @@ class Service:
     def pid(self) -> int | None:
         """None unless it is running."""
         return self.daemon.pid
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.role in CORE_ROLES or bool(getattr(self.home.settings, self.role).enabled)
 
     def spawn(self, *, configuration: str, folder: Path, stop_seconds: float) -> None:
         environment = {**os.environ, "ONCEWARD_HOME": str(self.home.path), "PYTHONUNBUFFERED": "1"}

@@ -1,5 +1,6 @@
 """A stack that leaves nothing behind."""
 
+import copy
 import os
 import signal
 import tempfile
@@ -13,6 +14,7 @@ from onceward_services.home import Home
 from onceward_services.settings import Settings
 from onceward_services.stack.control import Stack
 from onceward_services.stack.files import Say, say_nothing
+from onceward_services.stack.new_home import WITHOUT_WEB, merge
 
 
 @contextmanager
@@ -24,7 +26,12 @@ def throwaway_stack(
     settings: Mapping[str, Any] | None = None,
     say: Say = say_nothing,
 ) -> Iterator[Stack]:
-    """A running stack in a temporary home. The arguments are those of `Stack.up`."""
+    """A running stack in a temporary home. The arguments are those of `Stack.up`.
+
+    It has no gateway or dashboard, unless the settings enable one.
+    """
+    chosen: dict[str, Any] = copy.deepcopy(WITHOUT_WEB)
+    merge(chosen, settings or {})
     with ExitStack() as cleanup:
         _hide_overrides(cleanup)
         _unwind_on_signals(cleanup)
@@ -32,7 +39,7 @@ def throwaway_stack(
         # With no `say`: the caller's progress display has probably ended by then.
         cleanup.callback(_take_down, Stack(Home(path)))
         stack = Stack(Home(path), say)
-        stack.up(provider_url=provider_url, effects=effects, folder=folder, settings=settings)
+        stack.up(provider_url=provider_url, effects=effects, folder=folder, settings=chosen)
         yield stack
 
 

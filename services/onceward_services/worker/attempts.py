@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from opentelemetry import trace
+
+from onceward.tracing import context_of, current_traceparent
 from onceward_adapters import Adapter, Call, NotReady, NotSent, Outcome, Unfit, Unknown
 from onceward_schemas.actions import action_digest
 from onceward_schemas.canonical import digest, from_base64url
@@ -32,6 +35,7 @@ from onceward_services.worker.breaker import Breaker
 from onceward_services.worker.observations import observe
 
 RESEND_SECONDS = 2.0
+_TRACER = trace.get_tracer("onceward")
 
 Send = Callable[[int, ReportBody], Awaitable[bool]]
 """Starts to send a report to a stream. The answer, if awaited, is whether Kafka took it."""
@@ -68,6 +72,12 @@ class Attempts:
         """Take an authentic offer as far as it goes. False means: offer it again."""
         if self._now() >= offer.expires_at:
             return False
+        if offer.traceparent is None:
+            return await self._run(offer)
+        with _TRACER.start_as_current_span("onceward.attempt", context_of(offer.traceparent)):
+            return await self._run(offer.but(traceparent=current_traceparent()))
+
+    async def _run(self, offer: Offer) -> bool:
         call, prepared_for = _call(offer), action_digest(offer.action)
 
         # 1. Whatever can fail without an effect fails here, before the charge.
@@ -211,7 +221,9 @@ class Attempts:
 
 def _call(offer: Offer) -> Call:
     operation_id = offer.reservation.operation_id
-    return Call(operation_id, offer.idempotency_key, offer.amount, offer.reserved_at)
+    return Call(
+        operation_id, offer.idempotency_key, offer.amount, offer.reserved_at, offer.traceparent
+    )
 
 
 def _milliseconds(seconds: float) -> int:

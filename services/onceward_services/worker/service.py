@@ -23,6 +23,7 @@ from onceward_schemas.keys import new_id
 from onceward_schemas.model import as_text
 from onceward_schemas.reports import Report, ReportBody, Reservation
 from onceward_schemas.work import Entries, Offer, Offers
+from onceward_services import metrics
 from onceward_services.home import Home, SetupError
 from onceward_services.lifecycle import Lifecycle, alongside
 from onceward_services.logs import log
@@ -103,6 +104,8 @@ class Worker:
         self._looking_up: dict[Reservation, asyncio.Task[None]] = {}
         self._entered: OrderedDict[Reservation, None] = OrderedDict()
         """Spares the work of a repeated offer. The ledger would refuse it anyway."""
+        metrics.BREAKER_OPEN.labels(name).set_function(lambda: breaker.is_open)
+        metrics.OPERATIONS_HELD.labels(name).set_function(lambda: len(self._running))
 
     def send(self, stream: int, body: ReportBody) -> Awaitable[bool]:
         report = Report.signed(body, self._name, self._adapter_key).encode()

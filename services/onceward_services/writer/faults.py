@@ -5,6 +5,7 @@ from aiokafka import ConsumerRecord
 
 from onceward_ledger.store import database
 from onceward_schemas.codes import Code, Invalid, Refusal
+from onceward_services import metrics
 from onceward_services.logs import log
 
 FAILED = Refusal(Code.COMMAND_FAILED, "The ledger couldn't apply this. Its log says why.")
@@ -27,7 +28,10 @@ def refusal_for(error: Exception, record: ConsumerRecord) -> Refusal:
     """Log a record that couldn't be read, and say what to tell its sender."""
     place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
     if isinstance(error, Invalid):
-        log.warning("refused a message", code=error.refusal.code, why=str(error), **place)
-        return error.refusal
-    log.error("couldn't read a message", exc_info=error, **place)
-    return FAILED
+        refusal = error.refusal
+        log.warning("refused a message", code=refusal.code, why=refusal.message, **place)
+    else:
+        refusal = FAILED
+        log.error("couldn't read a message", exc_info=error, **place)
+    metrics.REFUSED_MESSAGES.labels(record.topic, refusal.code).inc()
+    return refusal

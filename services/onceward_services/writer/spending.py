@@ -1,5 +1,6 @@
 """The spending lane: commands, workers' reports and timers, decided in batches."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
@@ -13,9 +14,11 @@ from onceward_ledger.requests import Commanded, Request
 from onceward_schemas.canonical import digest
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.replies import Reply
+from onceward_services import metrics
 from onceward_services.logs import log
 from onceward_services.writer.faults import FAILED, is_outage, refusal_for
 from onceward_services.writer.inbox import Inbox, Source, appended_at
+from onceward_services.writer.measures import count_batch, measure_exposure
 from onceward_services.writer.tenure import Desk, Tenure, Writer
 from onceward_services.writer.timers import run_timers
 
@@ -32,10 +35,12 @@ async def serve_spending(tenure: Tenure) -> None:
         reports = Source(consumer, [TopicPartition(topic, stream) for stream in streams])
         consumer.assign(reports.partitions)
         inbox = Inbox(reports, Source(tenure.consumer, tenure.partitions))
+        metrics.RELAY_LAG.set_function(lambda: desk.relay.lag().total_seconds())
         await tenure.serve(
             desk,
             inbox,
             partial(_decide_batches, writer, desk, inbox),
+            partial(measure_exposure, writer.database, streams),
             partial(
                 run_timers,
                 schedule,
@@ -49,9 +54,11 @@ async def serve_spending(tenure: Tenure) -> None:
 async def _decide_batches(writer: Writer, desk: Desk, inbox: Inbox) -> NoReturn:
     while True:
         batch = await inbox.take()
+        metrics.QUEUE_LAG.set(time.time() - min(record.timestamp for record in batch) / 1000)
         if requests := _read(writer, desk, batch):
             await _apply(desk, requests)
         await inbox.mark_applied(batch)
+        metrics.QUEUE_LAG.set(0)
 
 
 def _read(writer: Writer, desk: Desk, batch: Sequence[ConsumerRecord]) -> list[Request]:
@@ -91,7 +98,9 @@ async def _apply(desk: Desk, requests: Sequence[Request]) -> None:
     """One transaction. If that fails on its data, one for each request, to skip the culprit."""
     try:
         async with desk.deciding:
+            started = time.monotonic()
             books = await desk.store.apply(requests, desk.relay.lag)
+            count_batch(books, len(requests), time.monotonic() - started)
             await desk.relay.submit(books)
     except Exception as error:
         if is_outage(error):

@@ -102,6 +102,8 @@ CREATE TABLE operations (
 );
 
 CREATE INDEX operations_by_due_time ON operations (stream, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX operations_unknown ON operations (stream)
+    WHERE state = 'indeterminate' AND effect = 'unknown';
 CREATE INDEX operations_by_time ON operations (recorded_at);
 -- A finding counts only after entry.
 CREATE UNIQUE INDEX operations_by_idempotency_key ON operations (idempotency_key)
@@ -152,13 +154,20 @@ CREATE TRIGGER is_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON consumption
     EXECUTE FUNCTION refuse();
 
 CREATE TRIGGER p3_nothing_comes_back BEFORE UPDATE ON capabilities FOR EACH ROW
-    WHEN (new.consumed < old.consumed OR new.total <> old.total OR new.revoked < old.revoked)
+    WHEN (new.consumed < old.consumed OR new.revoked < old.revoked)
+    EXECUTE FUNCTION refuse();
+
+CREATE TRIGGER terms_are_fixed
+    BEFORE DELETE OR TRUNCATE
+    OR UPDATE OF capability_id, receipt_digest, issued, ancestors, allowances, total, unit, scale
+    ON capabilities
     EXECUTE FUNCTION refuse();
 
 CREATE TRIGGER p2_enters_once BEFORE UPDATE ON operations FOR EACH ROW
     WHEN (
         old.attempt IS NOT NULL AND new.attempt IS DISTINCT FROM old.attempt
-        OR old.state = 'provider_entered' AND new.state IN ('reserved', 'not_entered')
+        OR old.state = 'provider_entered' AND new.state NOT IN (old.state, 'executed', 'indeterminate')
+        OR old.effect <> 'unknown' AND new.effect NOT IN (old.effect, 'confirmed')
         OR old.state NOT IN ('reserved', 'provider_entered') AND new.state <> old.state
     )
     EXECUTE FUNCTION refuse();
@@ -166,6 +175,9 @@ CREATE TRIGGER p2_enters_once BEFORE UPDATE ON operations FOR EACH ROW
 CREATE TRIGGER p5_tombstones_stay BEFORE DELETE OR TRUNCATE ON operations
     EXECUTE FUNCTION refuse();
 
-CREATE TRIGGER p6_closed_for_good BEFORE UPDATE OR DELETE ON fences FOR EACH ROW
+CREATE TRIGGER p6_closed_for_good BEFORE UPDATE ON fences FOR EACH ROW
     WHEN (old.closed)
+    EXECUTE FUNCTION refuse();
+
+CREATE TRIGGER p6_fences_stay BEFORE DELETE OR TRUNCATE ON fences
     EXECUTE FUNCTION refuse();

@@ -1,0 +1,39 @@
+"""Keeps the writer's metrics."""
+
+import asyncio
+from collections import Counter
+from typing import NoReturn
+
+from onceward_ledger.rules.books import Books
+from onceward_ledger.store.database import SQL, Database
+from onceward_services import metrics
+
+EXPOSURE_SECONDS = 5
+_EXPOSURE = (metrics.UNKNOWN_OPERATIONS, metrics.UNKNOWN_AMOUNT, metrics.UNKNOWN_AGE)
+
+
+def count_batch(books: Books, size: int, seconds: float) -> None:
+    metrics.BATCH_SIZE.observe(size)
+    metrics.BATCH_SECONDS.observe(seconds)
+    for (state, code), count in Counter((op.state, op.code) for op in books.out.ended).items():
+        metrics.OUTCOMES.labels(state, code or "").inc(count)
+
+
+async def measure_exposure(database: Database, streams: list[int]) -> NoReturn:
+    """Of this writer's streams only, so that the writers' figures add up."""
+    try:
+        async with database.connect() as connection:
+            while True:
+                rows = await connection.fetch(SQL["sum_unknown"], streams)
+                _clear_exposure()
+                for adapter, unit, *figures in rows:
+                    for gauge, figure in zip(_EXPOSURE, figures, strict=True):
+                        gauge.labels(adapter, unit).set(figure)
+                await asyncio.sleep(EXPOSURE_SECONDS)
+    finally:
+        _clear_exposure()
+
+
+def _clear_exposure() -> None:
+    for gauge in _EXPOSURE:
+        gauge.clear()
