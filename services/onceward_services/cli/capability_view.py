@@ -7,7 +7,9 @@ from onceward_services.cli import output, typed
 from onceward_services.cli.operation_view import balance_fields
 
 
-def show_capability(file: CapabilityFile, status: Status, *, as_json: bool, **more: object) -> None:
+def show_capability(
+    file: CapabilityFile, status: Status, /, *, as_json: bool, **more: object
+) -> None:
     """`more` are further members for the JSON."""
     issued, stopped = file.require_issued(), status.stopped
     capability, team = issued.capability, issued.authorization.issuance.team

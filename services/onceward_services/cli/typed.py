@@ -73,7 +73,7 @@ def when(time: datetime) -> str:
 
 def span(length: timedelta) -> str:
     """Its two largest units, rounded down: "45s", "3m 20s", "2d 4h"."""
-    rest, parts = math.floor(abs(length.total_seconds())), []
+    rest, parts = math.floor(abs(length.total_seconds())), list[str]()
     for unit in "dhms":
         count, rest = divmod(rest, _SECONDS_IN[unit])
         if count or parts:
