@@ -1,26 +1,27 @@
 """`AsyncBudget`: one capability, and any number of operations at once."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, Self
 
 import orjson
 from pydantic import BaseModel
 
-from onceward import issuing
 from onceward.capability_file import CapabilityFile, PathLike
 from onceward.connection import Connection
-from onceward.errors import NoAnswer, Refused
+from onceward.issuing import Wish
+from onceward.kafka_route import KafkaRoute
 from onceward.operation import ActionLike, AsyncOperation, Status
-from onceward_schemas import commands
-from onceward_schemas.action_types import type_of
+from onceward.route import Exercise, Route, Until
+from onceward.token_file import TokenFile
 from onceward_schemas.actions import check_action
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.model import explained
 from onceward_schemas.operations import Balance
 from onceward_schemas.receipts import HolderMethod, RevocationMode
-from onceward_schemas.replies import Reply
 
 WAIT_SECONDS = 90.0
 """Long enough for the ledger to close an entry whose worker died, under default settings."""
@@ -29,39 +30,53 @@ ANSWER_SECONDS = 15.0
 """For a command that only the ledger has to answer."""
 
 
-def _is_any(reply: Reply) -> bool:
-    return True
-
-
-def _needs_no_waiting(reply: Reply) -> bool:
-    operation = reply.operation
-    return operation is None or operation.has_ended or operation.awaits is not None
-
-
-def _is_settled(reply: Reply) -> bool:
-    return reply.operation is None or reply.operation.effect != "unknown"
-
-
 class AsyncBudget:
     """Each call that is about an operation returns one, and may be repeated safely."""
 
-    def __init__(self, file: CapabilityFile, connection: Connection | None = None) -> None:
-        """Budgets may share a connection, which its maker then closes."""
-        issued = file.require_issued()
-        self.file = file
-        self.capability_id = issued.capability.capability_id
-        self._named: dict[str, Any] = {
-            "capability_id": self.capability_id,
-            "receipt_digest": issued.receipt.digest(),
-        }
-        self._prove = file.prover()
-        self._types = {type_.name: type_ for type_ in file.deployment.action_types}
-        self._connection = connection or Connection(file.deployment)
-        self._owns_connection = connection is None
+    def __init__(
+        self, file: CapabilityFile | TokenFile, connection: Connection | None = None
+    ) -> None:
+        """Budgets that go through Kafka may share a connection, which its maker then closes."""
+        self._route: Route
+        if isinstance(file, CapabilityFile):
+            self._route = KafkaRoute(file, connection)
+        else:
+            from onceward.http_route import HttpRoute  # httpx is slow to import
+
+            self._route = HttpRoute(file.url, file.require_token())
+        self.capability_id = self._route.capability_id
 
     @classmethod
     def from_file(cls, path: PathLike) -> Self:
-        return cls(CapabilityFile.read(path))
+        """From a capability file, or from a file that holds a gateway's URL and a token."""
+        return cls(TokenFile.read(path) if TokenFile.is_at(path) else CapabilityFile.read(path))
+
+    @classmethod
+    def from_url(cls, url: str, token: str) -> Self:
+        """Through a gateway. Plain `http://` is for loopback only. Raises `Invalid`."""
+        with explained():
+            return cls(TokenFile(url=url, token=token or ""))
+
+    @classmethod
+    def from_env(cls) -> Self:
+        """From the file `$ONCEWARD_CAPABILITY`, or from `$ONCEWARD_URL` and `$ONCEWARD_TOKEN`."""
+        names = ("ONCEWARD_CAPABILITY", "ONCEWARD_URL", "ONCEWARD_TOKEN")
+        path, url, token = (os.environ.get(name, "").strip() for name in names)
+        if path and not token:
+            return cls.from_file(Path(path).expanduser())
+        if url and token and not path:
+            return cls.from_url(url, token)
+        raise Invalid(
+            Code.MALFORMED,
+            "Name one budget: set ONCEWARD_CAPABILITY to a capability file, or else set both "
+            "ONCEWARD_URL and ONCEWARD_TOKEN to what `onceward token FILE` prints.",
+        )
+
+    @property
+    def file(self) -> CapabilityFile:
+        if not isinstance(self._route, KafkaRoute):
+            raise AttributeError("This budget has only a token: its gateway keeps the capability.")
+        return self._route.file
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,8 +85,7 @@ class AsyncBudget:
         await self.aclose()
 
     async def aclose(self) -> None:
-        if self._owns_connection:
-            await self._connection.aclose()
+        await self._route.aclose()
 
     async def spend(
         self,
@@ -100,28 +114,23 @@ class AsyncBudget:
         return await self._exercise("hold", action_type, action, id, wait)
 
     async def proceed(self, id: str, *, wait: float = WAIT_SECONDS) -> AsyncOperation:
-        return await self._about(commands.Proceed, id, wait, until=_needs_no_waiting)
+        return await self._route.about("proceed", id, wait, "ended")
 
     async def cancel(self, id: str, *, wait: float = ANSWER_SECONDS) -> AsyncOperation:
         """Release an operation that hasn't entered. The answer says whether it was in time."""
-        return await self._about(commands.Cancel, id, wait)
+        return await self._route.about("cancel", id, wait, "answered")
 
     async def operation(self, id: str, *, wait: float = ANSWER_SECONDS) -> AsyncOperation:
         """An operation as it stands now."""
-        return await self._about(commands.Status, id, wait)
+        return await self._route.about("status", id, wait, "answered")
 
     async def settled(self, id: str, *, wait: float = WAIT_SECONDS) -> AsyncOperation:
         """Wait until an operation's effect is known: past any approval, and any reconciliation."""
-        return await self._about(commands.Status, id, wait, until=_is_settled)
+        return await self._route.about("status", id, wait, "settled")
 
     async def status(self, *, wait: float = ANSWER_SECONDS) -> Status:
         """Raises `Refused` or `NoAnswer`."""
-        reply = await self._connection.ask(commands.Status(**self._named), self._prove, wait)
-        if reply and reply.refusal:
-            raise Refused(reply.refusal)
-        if reply is None or reply.balance is None:
-            raise NoAnswer(self.file.deployment)
-        return Status(self.capability_id, reply.balance, reply.stopped)
+        return await self._route.status(wait)
 
     async def balance(self, *, wait: float = ANSWER_SECONDS) -> Balance:
         return (await self.status(wait=wait)).balance
@@ -138,69 +147,36 @@ class AsyncBudget:
         revocation: RevocationMode = "cascade",
         holder: HolderMethod = "ed25519-operation-proof",
         wait: float = ANSWER_SECONDS,
-    ) -> CapabilityFile:
+    ) -> CapabilityFile | TokenFile:
         """Move part of this budget to a new capability, for good.
 
         Its key is saved to `out` before anything is sent, and the same call again resumes from
-        there. Raises `Invalid`, `Refused` or `NoAnswer`.
+        there. Through a gateway, `out` gets a token in place of the key. `from_file` opens either.
+        Raises `Invalid`, `Refused` or `NoAnswer`.
         """
-        wish = issuing.Wish(budget, name, tuple(allow), tuple(where), valid_for, revocation, holder)
-        return await issuing.delegate(self._connection, self.file, wish, out, wait)
+        wish = Wish(budget, name, tuple(allow), tuple(where), valid_for, revocation, holder)
+        return await self._route.delegate(wish, out, wait)
 
     async def _exercise(
         self,
-        kind: Literal["spend", "hold"],
+        kind: Exercise,
         action_type: str,
         fields: ActionLike | BaseModel,
         id: str | None,
         wait: float,
     ) -> AsyncOperation:
+        until: Until = "ended" if kind == "spend" else "answered"
         try:
-            body = self._spend(kind, action_type, fields, id)
+            action = build_action(action_type, fields)
+            answer = await self._route.exercise(kind, action, id, wait, until)
         except Invalid as error:
             return AsyncOperation.code_alone(id, error.refusal)
-        until = _needs_no_waiting if kind == "spend" else _is_any
-        reply = await self._connection.ask(body, self._prove, wait, until)
 
         async def again(id: str, corrected: ActionLike | None) -> AsyncOperation:
-            action = body.action if corrected is None else corrected
-            return await self._exercise(kind, action_type, action, id, wait)
+            fields = action if corrected is None else corrected
+            return await self._exercise(kind, action_type, fields, id, wait)
 
-        return replace(AsyncOperation.of(body.operation_id, reply), _again=again)
-
-    def _spend(
-        self,
-        kind: Literal["spend", "hold"],
-        action_type: str,
-        fields: ActionLike | BaseModel,
-        id: str | None,
-    ) -> commands.Spend:
-        action = build_action(action_type, fields)
-        type_ = type_of(action, self._types)
-        amount = type_.amount_of(action)
-        if id is None:
-            if (fence := type_.fence(action)) is None:
-                raise Invalid(
-                    Code.ID_REQUIRED,
-                    f"{action_type} has no once_per fields, so give the operation an id that stays "
-                    "the same when this step is run again.",
-                )
-            id = "op_" + fence[-32:]
-        with explained():
-            return commands.Spend(
-                kind=kind, operation_id=id, action=action, amount=amount, **self._named
-            )
-
-    async def _about(
-        self,
-        command: type[commands.Proceed | commands.Cancel | commands.Status],
-        id: str,
-        wait: float,
-        until: Callable[[Reply], bool] = _is_any,
-    ) -> AsyncOperation:
-        with explained():
-            body = command(operation_id=id, **self._named)
-        return AsyncOperation.of(id, await self._connection.ask(body, self._prove, wait, until))
+        return replace(answer, _again=again)
 
 
 def build_action(action_type: str, fields: ActionLike | BaseModel) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from onceward.async_budget import ANSWER_SECONDS, WAIT_SECONDS, AsyncBudget
 from onceward.blocking import LoopThread
 from onceward.capability_file import CapabilityFile, PathLike
 from onceward.operation import ActionLike, Answer, AsyncOperation, Operation, Status
+from onceward.token_file import TokenFile
 from onceward_schemas.operations import Balance
 from onceward_schemas.receipts import HolderMethod, RevocationMode
 
@@ -27,6 +28,14 @@ class Budget:
     @classmethod
     def from_file(cls, path: PathLike) -> Self:
         return cls(AsyncBudget.from_file(path))
+
+    @classmethod
+    def from_url(cls, url: str, token: str) -> Self:
+        return cls(AsyncBudget.from_url(url, token))
+
+    @classmethod
+    def from_env(cls) -> Self:
+        return cls(AsyncBudget.from_env())
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +110,7 @@ class Budget:
         revocation: RevocationMode = "cascade",
         holder: HolderMethod = "ed25519-operation-proof",
         wait: float = ANSWER_SECONDS,
-    ) -> CapabilityFile:
+    ) -> CapabilityFile | TokenFile:
         delegating = self._twin.delegate(
             budget,
             out=out,

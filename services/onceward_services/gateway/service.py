@@ -1,14 +1,40 @@
-"""The gateway's process."""
+"""The gateway's process. It holds no key of the ledger's, and never talks to Postgres."""
 
-from fastapi import FastAPI
+import resource
+from contextlib import suppress
 
+from onceward import Connection
+from onceward.gateway_link import is_loopback
+from onceward_services.gateway.app import Requests, create_app
+from onceward_services.gateway.callers import Callers
+from onceward_services.gateway.routes import Gateway
+from onceward_services.gateway.tokens import TokenStore
 from onceward_services.home import Home
 from onceward_services.lifecycle import Lifecycle
+from onceward_services.logs import log
 from onceward_services.web import serving
+
+OPEN_FILES = 65_536
 
 
 async def serve(home: Home, life: Lifecycle) -> None:
-    settings = home.settings.gateway
-    async with serving(FastAPI(), settings.host, settings.port):
-        life.ready.set()
-        await life.stopping.wait()
+    settings, tokens, requests = home.settings.gateway, TokenStore(home), Requests()
+    if not is_loopback(settings.host) and settings.url is None:
+        log.warning("tokens cross the network in the clear: put TLS in front, and set gateway.url")
+    allow_many_connections()
+    app = create_app(requests)
+    async with Connection(home.deployment()) as connection:
+        app.state.gateway = Gateway(connection, tokens, Callers(settings, tokens, connection))
+        async with serving(app, settings.host, settings.port, shared=True):
+            life.ready.set()
+            await life.stopping.wait()
+            requests.hurry()
+
+
+def allow_many_connections() -> None:
+    """Each waiting request is an open file, and the usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,119 @@
+"""`onceward token`, `tokens` and `revoke-token`: bearer tokens for the gateway."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onceward_services.cli import output
+
+if TYPE_CHECKING:
+    from onceward_services.gateway.tokens import TokenRecord, TokenStore
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=output.examples("onceward token buyer.json", "onceward token buyer.json --json")
+)
+def token(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A capability file.")],
+    as_json: output.JsonOption = False,
+) -> None:
+    """Make a token with which an agent spends this capability over HTTP.
+
+    The gateway keeps the capability's key, encrypted. The token is shown only this once.
+    """
+    from onceward import CapabilityFile, Code, Invalid
+    from onceward_services.gateway.tokens import Custody, TokenStore, id_of
+    from onceward_services.home import Home
+
+    home, held = Home.from_environment(), CapabilityFile.read(file)
+    settings = home.settings
+    if held.deployment.state_domain != settings.state_domain:
+        raise Invalid(
+            Code.WRONG_STATE_DOMAIN,
+            f"{file} belongs to another ledger than the one of {home.path}. Set ONCEWARD_HOME.",
+        )
+    custody = Custody(issued=held.require_issued(), holder_secret=held.holder_secret)
+    made = TokenStore(home).add(custody)
+    printed = {"url": settings.gateway.address, "token": made}
+    if as_json:
+        output.show_json(printed)
+    else:
+        for name, value in printed.items():
+            output.show(f"ONCEWARD_{name.upper()}={value}")
+        output.say(f"To take it back: onceward revoke-token {id_of(made)}")
+    if not settings.gateway.enabled:
+        output.say("`onceward up` starts no gateway in this home. Run `onceward run gateway`.")
+
+
+@app.command(epilog=output.examples("onceward tokens", "onceward tokens --json"))
+def tokens(as_json: output.JsonOption = False) -> None:
+    """List the gateway's tokens by id, oldest first."""
+    store = _store()
+    _show(store, list(store), as_json)
+
+
+@app.command(
+    epilog=output.examples(
+        "onceward revoke-token tok_5c1e09d2a7b34f6e8d90a1b2", "onceward revoke-token buyer"
+    )
+)
+def revoke_token(
+    which: Annotated[
+        str,
+        typer.Argument(
+            metavar="WHICH",
+            help="A token or its id. A capability's id or name means all of its tokens.",
+        ),
+    ],
+    as_json: output.JsonOption = False,
+) -> None:
+    """Revoke a token, and those delegated from it, at every gateway.
+
+    The capability lives on, and so do operations under way. `onceward revoke` stops those.
+    """
+    from onceward_services.gateway.tokens import id_of
+
+    store, which = _store(), which.strip()
+    records = list(store)
+    named = {
+        record.id
+        for record in records
+        if which in (record.id, record.capability_id, record.name) or id_of(which) == record.id
+    }
+    if not named:
+        # Not quoted back: it may be a mistyped token.
+        raise output.Failure("unknown_name", "No token matches. `onceward tokens` lists them.")
+    covered = [record for record in records if named & {record.id, *record.ancestors}]
+    for record in covered:
+        store.revoke(record)
+    _show(store, covered, as_json)
+
+
+def _store() -> "TokenStore":
+    from onceward_services.gateway.tokens import TokenStore
+    from onceward_services.home import Home
+
+    return TokenStore(Home.from_environment())
+
+
+def _show(store: "TokenStore", records: list["TokenRecord"], as_json: bool) -> None:
+    rows: list[dict[str, Any]] = [
+        {
+            "id": record.id,
+            "name": record.name,
+            "capability_id": record.capability_id,
+            "parent": record.ancestors[-1] if record.ancestors else None,
+            "created_at": record.plain()["created_at"],
+            "status": "live" if store.live(record.id) else "revoked",
+        }
+        for record in records
+    ]
+    if as_json:
+        output.show_json(rows)
+    elif rows:
+        output.show_table(list(rows[0]), (list(row.values()) for row in rows))
+    else:
+        output.say("There are no tokens. `onceward token FILE` makes one.")

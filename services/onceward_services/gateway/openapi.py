@@ -1,0 +1,119 @@
+"""The parts of the OpenAPI document that FastAPI can't see, since we read requests ourselves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model
+from pydantic.json_schema import models_json_schema
+
+from onceward.operation import Answer, Status
+from onceward_schemas.commands import Command
+from onceward_schemas.model import Name
+from onceward_services.gateway.delegation import Child
+from onceward_services.gateway.reading import MAX_BODY_BYTES, MAX_WAIT_SECONDS
+from onceward_services.gateway.responses import PROBLEM_JSON, ProblemDetails
+
+_REF = "#/components/schemas/{model}"
+
+
+class Action(BaseModel):
+    """The fields of an action type. A number must be an integer: write money as a string."""
+
+    model_config = ConfigDict(
+        extra="allow",
+        json_schema_extra={
+            "examples": [
+                {
+                    "action_type": "payment.release.1",
+                    "amount": "800.00",
+                    "currency": "USD",
+                    "beneficiary_account": "sha256:" + 64 * "a",
+                    "payment_instruction_id": "INV-1042",
+                }
+            ]
+        },
+    )
+
+    action_type: str
+
+
+def _model_of(name: str, dataclass: type, doc: str, **more: Any) -> type[BaseModel]:
+    members: dict[str, Any] = {key: (kind, ...) for key, kind in dataclass.__annotations__.items()}
+    return create_model(name, __doc__=doc, **members, **more)
+
+
+Operation = _model_of("Operation", Answer, "Only a recorded operation has a state and an effect.")
+Delegation = _model_of("Delegation", Answer, "With the child's token.", token=(str, ...))
+Standing = _model_of("Standing", Status, "The balance, and why it can't be spent, if it can't.")
+
+Responses = Mapping[int, tuple[str, tuple[type[BaseModel], ...]]]
+
+SILENT: Responses = {202: ("The ledger hasn't answered. Send the same again.", (Operation,))}
+EFFECTS: Responses = {
+    200: ("The effect is confirmed.", (Operation,)),
+    202: ("The effect is unknown, or no answer has come. Ask again with this id.", (Operation,)),
+    422: ("The effect is ruled out.", (Operation,)),
+}
+CANCELS: Responses = {
+    200: ("The effect is ruled out.", (Operation,)),
+    202: ("It has entered and its effect is unknown, or no answer has come.", (Operation,)),
+    409: ("Too late: the effect is confirmed.", (Operation,)),
+}
+BALANCES: Responses = {200: ("The balance.", (Standing,)), **SILENT}
+DELEGATIONS: Responses = {**EFFECTS, 200: ("The child is funded.", (Delegation,))}
+COMMANDS: Responses = {
+    **EFFECTS,
+    200: ("The effect is confirmed, or this is the balance.", (Operation, Standing)),
+}
+
+_PROBLEMS = {
+    400: "The request is malformed, or the action doesn't fit its type.",
+    401: "The token is missing, unknown or revoked.",
+    403: "The ledger doesn't know this capability or this holder.",
+    404: "This capability has no operation under this id yet.",
+    408: "The body came too slowly.",
+    409: "This id is recorded with another action.",
+    413: f"The body is over {MAX_BODY_BYTES} bytes, or the action is too large or too deep.",
+    429: "Too many requests. Send it again after `Retry-After`.",
+}
+_MODELS = (Action, Child, Command, Delegation, Operation, ProblemDetails, Standing)
+_WAIT = {
+    "name": "wait",
+    "in": "query",
+    "description": "Seconds to wait at most. With 0, the ledger's first answer is given.",
+    "schema": {"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS},
+}
+_ID = {"name": "id", "in": "path", "required": True, "schema": TypeAdapter(Name).json_schema()}
+
+
+def described(
+    path: str, answers: Responses, body: type[BaseModel] | None = None, *, token: bool = True
+) -> dict[str, Any]:
+    """The arguments that describe a route to FastAPI."""
+    responses: dict[int, Any] = {
+        status: {"description": text, "content": _content([ProblemDetails], PROBLEM_JSON)}
+        for status, text in _PROBLEMS.items()
+        if token or status != 401
+    }
+    for status, (text, models) in answers.items():
+        responses[status] = {"description": text, "content": _content(models)}
+    extra: dict[str, Any] = {"parameters": [_ID, _WAIT] if "{id}" in path else [_WAIT]}
+    if token:
+        extra["security"] = [{"token": []}]
+    if body:
+        extra["requestBody"] = {"required": True, "content": _content([body])}
+    return {"path": path, "responses": dict(sorted(responses.items())), "openapi_extra": extra}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    _, found = models_json_schema([(model, "validation") for model in _MODELS], ref_template=_REF)
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    return app.openapi() | {"components": {"schemas": found["$defs"], "securitySchemes": schemes}}
+
+
+def _content(
+    models: Iterable[type[BaseModel]], media_type: str = "application/json"
+) -> dict[str, Any]:
+    refs = [{"$ref": _REF.format(model=model.__name__)} for model in models]
+    return {media_type: {"schema": refs[0] if len(refs) == 1 else {"anyOf": refs}}}

@@ -1,0 +1,60 @@
+"""What a request says, read strictly: a word that was ignored might have meant "don't spend"."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from starlette.requests import Request
+
+from onceward.async_budget import ANSWER_SECONDS
+from onceward.route import Until
+from onceward_schemas.actions import MAX_ACTION_BYTES
+from onceward_schemas.canonical import parse_json
+from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.wording import shown
+from onceward_services.web import read_body
+
+MAX_BODY_BYTES = 2 * MAX_ACTION_BYTES
+"""The largest action, with room for spaces or for the command around it."""
+
+MAX_WAIT_SECONDS = 300
+DEFAULT_WAIT_SECONDS = 30
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+def operation_id(request: Request) -> str | None:
+    """Paths are matched before they are decoded, so that an id may hold a `%2F`."""
+    if (quoted := request.path_params.get("id")) is None:
+        return None
+    try:
+        return unquote(quoted, errors="strict")
+    except UnicodeDecodeError:
+        raise Invalid(Code.MALFORMED, "The id must be UTF-8, percent-encoded.") from None
+
+
+def patience(
+    request: Request, until: Until, default: float = DEFAULT_WAIT_SECONDS
+) -> tuple[float, Until]:
+    """How long to wait, and for what. A `wait` of 0 still gets the ledger's first answer."""
+    match parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True):
+        case []:
+            seconds = default
+        case [("wait", text)] if _NUMBER.fullmatch(text) and 0 <= float(text) <= MAX_WAIT_SECONDS:
+            seconds = float(text)
+        case given:
+            query = shown("&".join(map("=".join, given)))
+            raise Invalid(
+                Code.MALFORMED,
+                f"The query is {query}. It may only be wait=SECONDS, from 0 to {MAX_WAIT_SECONDS}.",
+            )
+    return (seconds, until) if seconds else (ANSWER_SECONDS, "answered")
+
+
+async def body_bytes(request: Request) -> bytes:
+    return await read_body(request, MAX_BODY_BYTES)
+
+
+async def body_json(request: Request) -> Any:
+    """Whatever the `Content-Type`, which `curl -d` gets wrong. Raises `Invalid`."""
+    return parse_json(await body_bytes(request))

@@ -1,0 +1,139 @@
+"""The gateway's endpoints. Each is one command to the ledger, and may be sent again."""
+
+import json
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+
+from onceward import Connection, NoAnswer, Refused, Status
+from onceward.kafka_route import ends_the_wait
+from onceward.operation import SILENCE, Answer
+from onceward.route import About, Exercise, Until
+from onceward_schemas import commands
+from onceward_schemas.actions import check_action, check_object
+from onceward_schemas.codes import Code, Invalid, Refusal
+from onceward_schemas.model import explained
+from onceward_services.gateway import delegation, openapi
+from onceward_services.gateway.callers import Callers
+from onceward_services.gateway.openapi import EFFECTS, Action, described
+from onceward_services.gateway.reading import body_bytes, body_json, operation_id, patience
+from onceward_services.gateway.responses import AFTER_CANCEL, answered, standing
+from onceward_services.gateway.tokens import TokenStore
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """What all requests share."""
+
+    connection: Connection
+    tokens: TokenStore
+    callers: Callers
+
+
+router = APIRouter(default_response_class=Response, generate_unique_id_function=lambda r: r.name)
+
+
+@router.put(**described("/v1/operations/{id}", EFFECTS, Action))
+async def spend(request: Request) -> Response:
+    """Run an action, and wait until it has ended or needs a person: 30 seconds by default."""
+    return await _exercise(request, "spend", "ended")
+
+
+@router.post(**described("/v1/operations", EFFECTS, Action))
+async def spend_once_per(request: Request) -> Response:
+    """Spend under the id that the action's `once_per` fields give. A repeat is the same spend."""
+    return await _exercise(request, "spend", "ended")
+
+
+@router.get(**described("/v1/operations/{id}", EFFECTS))
+async def get_operation(request: Request) -> Response:
+    """An operation as it stands or, with `wait`, once its effect is known."""
+    return answered(await _about(request, "status", patience(request, "settled", default=0)))
+
+
+@router.put(**described("/v1/holds/{id}", EFFECTS, Action))
+async def hold(request: Request) -> Response:
+    """Reserve an action's amount. Nothing is sent until the operation is told to proceed."""
+    return await _exercise(request, "hold", "answered")
+
+
+@router.post(**described("/v1/holds", EFFECTS, Action))
+async def hold_once_per(request: Request) -> Response:
+    """Hold under the id that the action's `once_per` fields give."""
+    return await _exercise(request, "hold", "answered")
+
+
+@router.post(**described("/v1/operations/{id}/proceed", EFFECTS))
+async def proceed(request: Request) -> Response:
+    """Let a held operation go on, and wait as for a spend."""
+    return answered(await _about(request, "proceed", patience(request, "ended")))
+
+
+@router.post(**described("/v1/operations/{id}/cancel", openapi.CANCELS))
+async def cancel(request: Request) -> Response:
+    """Release an operation that hasn't entered. An id that isn't recorded can then never be."""
+    return answered(await _about(request, "cancel", patience(request, "answered")), AFTER_CANCEL)
+
+
+@router.get(**described("/v1/balance", openapi.BALANCES))
+async def get_balance(request: Request) -> Response:
+    """The capability's balance, in integers of its unit and scale."""
+    with _gateway(request).callers.bearer(request) as bearer:
+        wait, _ = patience(request, "answered", default=0)
+        try:
+            return standing(await bearer.route.status(wait))
+        except NoAnswer:
+            return answered(Answer.code_alone(None, SILENCE))
+        except Refused as no:
+            return answered(Answer.code_alone(None, Refusal(no.code, str(no))))
+
+
+@router.put(**described("/v1/delegations/{id}", openapi.DELEGATIONS, delegation.Child))
+async def delegate(request: Request) -> Response:
+    """Move part of the budget to a child, for good. A repeat gives the same child and token."""
+    gateway = _gateway(request)
+    with gateway.callers.bearer(request) as bearer:
+        id, (wait, _) = operation_id(request) or "", patience(request, "answered")
+        wished = check_object(await body_json(request), "body", Code.MALFORMED)
+        with explained():
+            child = delegation.Child.model_validate_json(json.dumps(wished))
+        answer, token = await delegation.delegate(gateway.tokens, bearer, id, child, wait)
+    return answered(answer, token=token) if token else answered(answer)
+
+
+@router.post(**described("/v1/commands", openapi.COMMANDS, commands.Command, token=False))
+async def send_command(request: Request) -> Response:
+    """Pass on a command that its holder signed, as RFC 8785 bytes. It needs no token."""
+    gateway = _gateway(request)
+    with gateway.callers.stranger(request):
+        command = commands.Command.decode(await body_bytes(request))
+        body = command.body
+        if isinstance(body, commands.Register | commands.Decide | commands.Resolve):
+            raise Invalid(Code.NOT_AUTHORIZED, "Only a holder's commands may come this way.")
+        if command.proof is None:
+            raise Invalid(Code.CAPABILITY_HOLDER_PROOF_INVALID, "The command has no proof.")
+        if isinstance(body, commands.Status):
+            wait, until = patience(request, "settled", default=0)
+        else:
+            wait, until = patience(request, "answered" if body.kind == "cancel" else "ended")
+        reply = await gateway.connection.send(command, wait, lambda r: ends_the_wait(r, until))
+    if reply and reply.balance and body.operation_id is None:
+        return standing(Status(body.capability_id, reply.balance, reply.stopped))
+    return answered(Answer.of(body.operation_id, reply))
+
+
+async def _exercise(request: Request, kind: Exercise, until: Until) -> Response:
+    with _gateway(request).callers.bearer(request) as bearer:
+        id, (wait, until) = operation_id(request), patience(request, until)
+        action = check_action(await body_json(request))
+        return answered(await bearer.route.exercise(kind, action, id, wait, until))
+
+
+async def _about(request: Request, kind: About, waiting: tuple[float, Until]) -> Answer:
+    with _gateway(request).callers.bearer(request) as bearer:
+        return await bearer.route.about(kind, operation_id(request) or "", *waiting)
+
+
+def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway

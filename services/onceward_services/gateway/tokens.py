@@ -1,0 +1,160 @@
+"""Bearer tokens, each a file in a folder that all gateways of a deployment read.
+
+A file holds its capability's holder key, encrypted under a key that is made of the token and the
+gateway's key together. Neither is in the folder.
+"""
+
+import functools
+import hashlib
+import hmac
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import AwareDatetime, Field, ValidationError
+
+from onceward.token_file import spell_token
+from onceward_schemas.canonical import canonical_without_floats, from_base64url, to_base64url
+from onceward_schemas.keys import new_secret
+from onceward_schemas.model import Bytes32, Model, Name
+from onceward_schemas.receipts import Issued
+from onceward_services.home import Home, SetupError
+from onceward_services.logs import log
+from onceward_services.stack.files import opened_folder, write_private
+
+NONCE_BYTES = 12
+TOKEN_ID = r"^tok_[0-9a-f]{24}$"
+
+TokenId = Annotated[str, Field(pattern=TOKEN_ID)]
+
+
+class Custody(Model):
+    """What a token unlocks."""
+
+    issued: Issued
+    holder_secret: Bytes32 = Field(repr=False)
+
+
+class TokenRecord(Model):
+    version: Literal["ONCEWARD-TOKEN-v1"] = Field("ONCEWARD-TOKEN-v1", alias="@version")
+    id: TokenId
+    capability_id: Name
+    name: Name
+    ancestors: tuple[TokenId, ...]
+    """The tokens that it was delegated from, the first of them made by `onceward token`."""
+    created_at: AwareDatetime
+    sealed: str | None = None
+    """The encrypted `Custody`. Revoking erases it."""
+
+    @property
+    def root(self) -> str:
+        return self.ancestors[0] if self.ancestors else self.id
+
+
+def id_of(token: str) -> str:
+    """A token's name, which is safe to show."""
+    return "tok_" + hashlib.sha256(token.encode(errors="replace")).hexdigest()[:24]
+
+
+class TokenStore:
+    """It remembers nothing of which tokens are live: each question reads the folder."""
+
+    def __init__(self, home: Home) -> None:
+        self.folder = home.path / home.settings.gateway.tokens
+        key_file = home.key_file("gateway")
+        if not key_file.exists():
+            _create(key_file, new_secret() + "\n")
+        key = home.secret("gateway")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{43}", key):
+            raise SetupError(f"{key_file} is damaged. Restore it, or delete it to void all tokens.")
+        self._key = from_base64url(key)
+
+    def derive(self, *purpose: str) -> str:
+        """A secret that every gateway with this key arrives at, and nobody else."""
+        return to_base64url(hmac.digest(self._key, canonical_without_floats(purpose), "sha256"))
+
+    def add(
+        self, custody: Custody, *, secret: str | None = None, parent: TokenRecord | None = None
+    ) -> str:
+        """Returns the token. The same `secret` again changes nothing, and undoes no revocation."""
+        capability = custody.issued.capability
+        token = spell_token(capability.capability_id, secret or new_secret())
+        record = TokenRecord(
+            id=id_of(token),
+            capability_id=capability.capability_id,
+            name=capability.subject,
+            ancestors=(*parent.ancestors, parent.id) if parent else (),
+            created_at=datetime.now(UTC).replace(microsecond=0),
+        )
+        nonce = secrets.token_bytes(NONCE_BYTES)
+        sealed = nonce + self._cipher(token).encrypt(nonce, custody.encode(), record.encode())
+        _create(self._path(record.id), record.but(sealed=to_base64url(sealed)).encode().decode())
+        return token
+
+    def live(self, token_id: str) -> TokenRecord | None:
+        """The record, unless it or one that it was delegated from is revoked or missing."""
+        record = self._read(token_id)
+        if record is None or record.sealed is None:
+            return None
+        above = map(self._read, record.ancestors)
+        return record if all(each and each.sealed for each in above) else None
+
+    def unlock(self, record: TokenRecord, token: str) -> Custody | None:
+        try:
+            sealed, rest = from_base64url(record.sealed or ""), record.but(sealed=None).encode()
+            opened = self._cipher(token).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], rest)
+        except (InvalidTag, ValueError):
+            log.warning("a token's file is altered, or another gateway key made it", id=record.id)
+            return None
+        return Custody.model_validate_json(opened)
+
+    def revoke(self, record: TokenRecord) -> None:
+        """The file stays without its key, so that repeating a delegation can't bring it back."""
+        write_private(self._path(record.id), record.but(sealed=None).encode().decode())
+
+    def __iter__(self) -> Iterator[TokenRecord]:
+        records = (self._read(path.stem) for path in self.folder.glob("tok_*.json"))
+        return iter(sorted(filter(None, records), key=lambda each: (each.created_at, each.id)))
+
+    def _cipher(self, token: str) -> AESGCM:
+        return AESGCM(from_base64url(self.derive("custody", token)))
+
+    def _path(self, token_id: str) -> Path:
+        return self.folder / f"{token_id}.json"
+
+    def _read(self, token_id: str) -> TokenRecord | None:
+        try:
+            # Not pathlib, which would take longer than the read does, on every request.
+            with open(f"{self.folder}/{token_id}.json", "rb", buffering=0) as file:  # noqa: PTH123
+                record = _parse(file.read())
+        except FileNotFoundError:
+            return None
+        return record if record and record.id == token_id else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(data: bytes) -> TokenRecord | None:
+    try:
+        return TokenRecord.model_validate_json(data)
+    except ValidationError:
+        return None
+
+
+def _create(path: Path, text: str) -> None:
+    """Of several processes that create one file at once, the first wins and the others yield."""
+    draft = path.with_name(f".{secrets.token_hex(8)}")
+    write_private(draft, text)
+    try:
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+    finally:
+        draft.unlink()
+    with opened_folder(path.parent) as folder:
+        os.fsync(folder)
