@@ -56,6 +56,8 @@ class HttpAdapter(Adapter[bytes]):
     async def execute(self, request: bytes, call: Call) -> Outcome:
         headers = {"content-type": "application/json", **self._headers}
         headers["Idempotency-Key"] = call.idempotency_key
+        if call.traceparent:
+            headers["traceparent"] = call.traceparent
         answer = await self._provider.send("POST", self._provider.target, headers, request)
         if not isinstance(answer, Answer):
             return answer

@@ -72,8 +72,8 @@ def read_command(data: bytes, stream: int, appended_at: datetime, policy: Policy
 
 def read_report(data: bytes, stream: int, appended_at: datetime, policy: Policy) -> Reported:
     report = Report.decode(data)
-    adapter_key = policy.adapter_keys.get(report.adapter)
-    if adapter_key is None or not report.is_authentic(adapter_key):
+    keys = (policy.adapter_keys.get(report.adapter), policy.former_adapter_keys.get(report.adapter))
+    if not any(key and report.is_authentic(key) for key in keys):
         raise Invalid(
             Code.CAPABILITY_RESERVATION_OWNER_MISMATCH,
             f"The report wasn't made with the key of the adapter {report.adapter}.",
@@ -136,11 +136,12 @@ def _check_state_domain(command: Command | ControlCommand, policy: Policy) -> No
 
 
 def _prove(command: Command | ControlCommand, policy: Policy, code: Code) -> Holder:
-    proof = command.proof
-    holder = proven_holder(proof, command.statement(), policy.sealing_key) if proof else None
-    if holder is None:
-        raise Invalid(code, "The command's proof is missing, or doesn't match the command.")
-    return holder
+    if proof := command.proof:
+        statement = command.statement()
+        for sealing_key in filter(None, (policy.sealing_key, policy.former_sealing_key)):
+            if holder := proven_holder(proof, statement, sealing_key):
+                return holder
+    raise Invalid(code, "The command's proof is missing, or doesn't match the command.")
 
 
 def _public_key(command: Command | ControlCommand) -> str:

@@ -1,7 +1,7 @@
 """What the relying party pins. The rules read nothing else but the books."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
 
@@ -53,3 +53,6 @@ class Policy:
     ledger_key: SigningKey
     delegation_key: SigningKey
     sealing_key: SealingKey
+    former_adapter_keys: Mapping[str, str] = field(default_factory=dict)
+    """Still accepted while a rotation is under way, as is the former sealing key."""
+    former_sealing_key: SealingKey | None = None

@@ -38,11 +38,15 @@ class Trust(Model):
     operators: tuple[OperatorKey, ...] = ()
     approvers: tuple[PinnedKey, ...] = ()
     ledger: tuple[PinnedKey, ...] = ()
-    """Sign events, replies and offers. What they signed stays valid, so they don't expire."""
+    """Sign events, replies and offers. The events that one signed stay valid after it expires."""
 
     @property
     def ledger_keys(self) -> frozenset[str]:
         return frozenset(pinned.key for pinned in self.ledger)
+
+    def signing_ledger_keys(self, now: datetime) -> frozenset[str]:
+        """Those that may still sign an offer or an entry."""
+        return frozenset(pinned.key for pinned in self.ledger if pinned.is_live(now))
 
 
 Pinned = TypeVar("Pinned", bound=PinnedKey)

@@ -7,6 +7,7 @@ import socket
 from collections import OrderedDict
 from collections.abc import Awaitable, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -88,7 +89,6 @@ class Worker:
         self._name = name
         self._adapter_key = adapter_key
         self._outbox = outbox
-        self._ledger_keys = settings.trust.ledger_keys
         self._topics = Topics(settings.kafka.topic_prefix)
         self._entries = TopicPartition(
             self._topics.entries(name), random.randrange(settings.partitions)
@@ -106,6 +106,10 @@ class Worker:
         """Spares the work of a repeated offer. The ledger would refuse it anyway."""
         metrics.BREAKER_OPEN.labels(name).set_function(lambda: breaker.is_open)
         metrics.OPERATIONS_HELD.labels(name).set_function(lambda: len(self._running))
+
+    @property
+    def _ledger_keys(self) -> frozenset[str]:
+        return self._settings.trust.signing_ledger_keys(datetime.now(UTC))
 
     def send(self, stream: int, body: ReportBody) -> Awaitable[bool]:
         report = Report.signed(body, self._name, self._adapter_key).encode()
