@@ -1,14 +1,66 @@
-"""Where a ledger is and how to recognise it. Nothing here is secret."""
+"""Where a ledger is and how to recognise it. Nothing secret is ever written out from here."""
 
-from typing import Annotated, Any
+import os
+import ssl
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import (
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from onceward_schemas.action_types import ActionType
-from onceward_schemas.model import Bytes32, Model, Name
+from onceward_schemas.model import Bytes32, Model, Name, explain
+
+VARIABLES = "ONCEWARD_KAFKA__"
+FILE_VARIABLE = "ONCEWARD_KAFKA_FILE"
+
+_FILES = ("ca_file", "cert_file", "key_file")
+LocalFile = Annotated[Path | None, Field(exclude=True)]
+
+
+class BadKafkaSettings(OSError):
+    """This host's settings for Kafka can't be used. The message says why, and holds no secret."""
+
+
+class Sasl(Model):
+    model_config = ConfigDict(strict=False)
+
+    mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
+    username: Name
+    password: SecretStr | None = None
+    password_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _has_a_password(self) -> Self:
+        if self.password is None and self.password_file is None:
+            raise ValueError(f"give a password_file, or set {VARIABLES}SASL__PASSWORD")
+        return self
+
+    def read_password(self) -> str:
+        """`password` if it is set. The file is read afresh, so that its password can change."""
+        if self.password is not None:
+            return self.password.get_secret_value()
+        assert self.password_file
+        try:
+            return self.password_file.read_text("utf-8-sig").strip()
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", "it isn't UTF-8")
+            raise BadKafkaSettings(
+                f"Can't read kafka.sasl.password_file, {self.password_file}: {cause}."
+            ) from None
 
 
 class KafkaSettings(Model):
+    """The files and the login belong to one host, so a capability file never holds them."""
+
     model_config = ConfigDict(strict=False)
 
     bootstrap_servers: str
@@ -16,17 +68,110 @@ class KafkaSettings(Model):
     topic_prefix: Annotated[str, Field(max_length=100, pattern=r"^[A-Za-z0-9._-]*$")] = "onceward."
     session_timeout_ms: Annotated[int, Field(ge=1000)] = 10_000
     """How long a silent writer or worker keeps its partitions."""
+    tls: bool = False
+    ca_file: LocalFile = None
+    """Trusted in place of the system's certificate authorities."""
+    cert_file: LocalFile = None
+    key_file: LocalFile = None
+    sasl: Annotated[Sasl | None, Field(exclude=True)] = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not self.tls and any(getattr(self, name) for name in _FILES):
+            raise ValueError("certificates are used only with tls = true")
+        if not self.tls and self.sasl and self.sasl.mechanism == "PLAIN":
+            raise ValueError("PLAIN would send the password in the clear, so set tls = true")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs a cert_file")
+        return self
 
     def client_options(self) -> dict[str, Any]:
-        """How every aiokafka client reaches the brokers."""
-        servers = [server.strip() for server in self.bootstrap_servers.split(",")]
-        return {"bootstrap_servers": servers}
+        """How every aiokafka client reaches the brokers. The result may hold a password."""
+        protocol = "SSL" if self.tls else "PLAINTEXT"
+        options: dict[str, Any] = {
+            "bootstrap_servers": [server.strip() for server in self.bootstrap_servers.split(",")],
+            "security_protocol": f"SASL_{protocol}" if self.sasl else protocol,
+            "ssl_context": self.ssl_context(),
+        }
+        if self.sasl:
+            options["sasl_mechanism"] = self.sasl.mechanism
+            options["sasl_plain_username"] = self.sasl.username
+            options["sasl_plain_password"] = self.sasl.read_password()
+        return options
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        """None without TLS. It always verifies the broker's certificate and name."""
+        if not self.tls:
+            return None
+        loading = f"kafka.ca_file, {self.ca_file}"
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                loading = f"kafka.cert_file, {self.cert_file}, with its key"
+                # Without a password, OpenSSL would ask the terminal for one.
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            is_content = isinstance(error, ssl.SSLError)
+            cause = "it must be PEM, and not encrypted" if is_content else error.strerror
+            raise BadKafkaSettings(f"Can't load {loading}: {cause}.") from None
+        return context
+
+    def relative_to(self, folder: Path) -> Self:
+        """With its files found from `folder`."""
+        files = {name: folder / file for name in _FILES if (file := getattr(self, name))}
+        sasl = self.sasl
+        if sasl and sasl.password_file:
+            sasl = sasl.but(password_file=folder / sasl.password_file)
+        return self.but(**files, sasl=sasl)
+
+    def on_this_host(self) -> Self:
+        """With the `[kafka]` section of $ONCEWARD_KAFKA_FILE, then $ONCEWARD_KAFKA__*, on top."""
+        file = os.environ.get(FILE_VARIABLE)
+        changes, variables = _kafka_section(Path(file)) if file else {}, _kafka_variables()
+        if not (changes or variables):
+            return self
+        if isinstance(changes.get("sasl"), dict) and isinstance(variables.get("sasl"), dict):
+            variables["sasl"] = changes["sasl"] | variables["sasl"]
+        # The prefix says which ledger this is, so it isn't the host's to change.
+        values = dict(self) | changes | variables | {"topic_prefix": self.topic_prefix}
+        try:
+            own = self.model_validate(values).relative_to(Path(file or "").absolute().parent)
+        except ValidationError as error:
+            raise BadKafkaSettings(f"{file or f'{VARIABLES}*'}: {explain(error)}") from None
+        own.client_options()  # a missing file is named now, and not by a silent retry
+        return own
+
+
+def _kafka_section(file: Path) -> dict[str, Any]:
+    try:
+        section = tomllib.loads(file.read_text("utf-8-sig")).get("kafka")
+    except (OSError, ValueError) as error:
+        raise BadKafkaSettings(f"Can't read {file}, which {FILE_VARIABLE} names: {error}") from None
+    if not isinstance(section, dict):
+        raise BadKafkaSettings(f"{file}, which {FILE_VARIABLE} names, needs a [kafka] section.")
+    return section
+
+
+def _kafka_variables() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for variable, value in os.environ.items():
+        if variable.startswith(VARIABLES):
+            section, _, name = variable.removeprefix(VARIABLES).lower().rpartition("__")
+            table = found.setdefault(section, {}) if section else found
+            table[name] = Path(value).absolute() if name.endswith("_file") else value
+    return found
 
 
 class Deployment(Model):
     state_domain: Name
     partitions: Annotated[int, Field(ge=1)]
     kafka: KafkaSettings
+    """Once read from JSON, it has this host's address and login for Kafka, if there are any."""
     ledger_keys: tuple[Bytes32, ...]
     sealing_key: Bytes32
     action_types: tuple[ActionType, ...]
+
+    @field_validator("kafka")
+    @classmethod
+    def _on_this_host(cls, kafka: KafkaSettings, info: ValidationInfo) -> KafkaSettings:
+        return kafka.on_this_host() if info.mode == "json" else kafka
