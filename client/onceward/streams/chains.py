@@ -1,4 +1,4 @@
-"""Decides, with no I/O, what one record of an outcome topic is: news, a repeat, junk or an alarm."""
+"""Decides, with no I/O, what a record of an outcome topic is: news, a repeat, junk or an alarm."""
 
 import json
 import logging

@@ -1,0 +1,330 @@
+"""`audit`, `replay`, `export` and `tail`."""
+
+import asyncio
+import json
+import sys
+from contextlib import aclosing, nullcontext, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onceward_services.cli import output, typed
+from onceward_services.cli import review_options as options
+from onceward_services.cli.output import Failure, JsonOption, Status, examples
+from onceward_services.cli.review_options import (
+    AgentName,
+    Bundle,
+    CapabilityId,
+    LedgerKeys,
+    OperationId,
+    TrustBundle,
+    Using,
+    wrong_usage,
+)
+
+if TYPE_CHECKING:
+    from onceward_ledger.store.database import Database
+    from onceward_services.review.export.finance import Month
+    from onceward_services.review.replay.report import Report
+    from onceward_services.review.sources import Source
+
+app = typer.Typer()
+
+Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    HTML = "html"
+
+
+SUFFIXES = {".json": Format.JSON, ".md": Format.MARKDOWN, ".html": Format.HTML}
+
+
+@app.command(
+    epilog=examples(
+        "onceward audit",
+        "onceward audit --using buyer.json --json",
+        "onceward audit incident.zip --ledger-key KEY",
+    )
+)
+def audit(
+    bundle: Bundle = None,
+    using: Using = None,
+    ledger_keys: LedgerKeys = None,
+    trust_bundle: TrustBundle = False,
+    allow_forged: Annotated[
+        bool, typer.Option("--allow-forged", help="List forged records, but don't fail for them.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the record, with public keys alone.
+
+    It checks signatures, chains, transitions, budgets, stops and fences, and compares the home's
+    Postgres with them if it can be reached. It names the first bad event, and exits with 1.
+    """
+    from onceward_services.cli.review_view import show_verdict
+    from onceward_services.review.audit import run
+
+    source = options.source(bundle, using, ledger_keys, trust_bundle)
+    database = None if bundle or using else _database()
+    with options.stages() as stage:
+        verdict = asyncio.run(run.audit(source, database, stage, allow_forged=allow_forged))
+    if as_json:
+        named = {"state_domain": source.state_domain, "keys_from_bundle": trust_bundle}
+        output.show_json(verdict.plain() | named)
+    else:
+        show_verdict(verdict, source)
+    raise typer.Exit(Status.FAILED if verdict.problem else Status.DONE)
+
+
+def _database() -> "Database | None":
+    from onceward_services.home import Home, SetupError
+
+    try:
+        return Home.from_environment().database()
+    except (SetupError, OSError):
+        return None  # an auditor's home may hold no login, and the verdict says "not compared"
+
+
+@app.command(
+    epilog=examples(
+        "onceward replay --since 2h",
+        "onceward replay --name buyer-7 --out incident.html",
+        'onceward replay --name buyer-7 --at "2027-01-04 03:00"',
+        "onceward replay incident.zip --using buyer.json --json",
+    )
+)
+def replay(
+    bundle: Bundle = None,
+    operation_id: OperationId = None,
+    capability_id: CapabilityId = None,
+    name: AgentName = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help='Leave out what came before, as in "2h".')
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option("--until", "--at", metavar="TIME", help="Stop here: balances are as of then."),
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="By default text, or what the name of --out suggests.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a .html, .md or .json report.")
+    ] = None,
+    force: Force = False,
+    using: Using = None,
+    ledger_keys: LedgerKeys = None,
+    trust_bundle: TrustBundle = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell what happened: a timeline, balances, and what is still unknown.
+
+    For each operation near a freeze, revocation or suspension, it says which came first. Times are
+    in this machine's zone. It reads the outcome topics, and needs no Postgres.
+    """
+    from onceward_services.cli.review_view import show_report
+    from onceward_services.review.export.files import new_file
+    from onceward_services.review.replay import documents, run
+    from onceward_services.review.replay.history import Selection
+
+    start, end = (typed.moment(text) if text else None for text in (since, until))
+    if start and end and start > end:
+        raise wrong_usage("--since is later than --until.")
+    format = _format(format, out, as_json)
+    selection = Selection(operation_id, capability_id, name, start, end)
+    source = options.source(bundle, using, ledger_keys, trust_bundle)
+
+    with new_file(out, force=force) if out else nullcontext(sys.stdout.buffer) as file:
+        with options.stages() as stage:
+            report = asyncio.run(run.replay(source, selection, stage("Reading events")))
+        _check_found(report)
+        if format == Format.TEXT:
+            show_report(report)
+        elif format == Format.JSON:
+            file.write(json.dumps(report.plain()).encode() + b"\n")
+        else:
+            render = documents.html if format == Format.HTML else documents.markdown
+            file.writelines(piece.encode() for piece in render(report))
+    if out and as_json:
+        output.show_json({"file": str(out), "operations": len(report.history.stories)})
+    elif out:
+        output.show(f"Wrote {out}. Operations: {len(report.history.stories):,}.")
+    if report.problem:
+        output.say(f"onceward: The replay stops short. {report.problem.message}", "red")
+        raise typer.Exit(Status.FAILED)
+
+
+def _format(asked: Format | None, out: Path | None, as_json: bool) -> Format:
+    if out is None:
+        if as_json and asked not in (None, Format.JSON):
+            raise wrong_usage(f"Standard output can't hold both JSON and {asked}. Add --out FILE.")
+        return Format.JSON if as_json else asked or Format.TEXT
+    format = asked or SUFFIXES.get(out.suffix.lower())
+    if format is None or format == Format.TEXT:
+        raise wrong_usage("End --out in .html, .md or .json, or name one of those with --format.")
+    return format
+
+
+def _check_found(report: "Report") -> None:
+    """A mistyped name must not look like an agent that did nothing."""
+    from onceward_schemas.wording import did_you_mean, shown
+
+    selection, cast = report.history.selection, report.history.cast
+    if report.problem:
+        return
+    if (asked := selection.capability_id or selection.name) and not cast.selected:
+        known = {word for a in cast.agents.values() for word in (a.id, a.name, a.team) if word}
+        hint = did_you_mean(asked, known - {asked})
+        raise Failure("unknown_name", f"No capability in the record matches {shown(asked)}.{hint}")
+    if selection.operation_id and not report.history.stories:
+        message = f"No operation {shown(selection.operation_id)} is in this part of the record."
+        raise Failure("unknown_operation", message)
+
+
+@app.command(
+    epilog=examples(
+        "onceward export --out incident.zip",
+        "onceward export --month 2027-01 --time-zone Europe/Berlin --out january.csv",
+        "onceward export incident.zip --using buyer.json --month 2027-01 --out january.csv",
+    )
+)
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The bundle or CSV file to write.")],
+    bundle: Bundle = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Write this month's entries as CSV.")
+    ] = None,
+    time_zone: Annotated[
+        str, typer.Option(metavar="ZONE", help="Where the month starts and ends.")
+    ] = "UTC",
+    force: Force = False,
+    using: Using = None,
+    ledger_keys: LedgerKeys = None,
+    trust_bundle: TrustBundle = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Save the record as a bundle, or a month of it as CSV for finance.
+
+    `audit` and `replay` read a bundle with no Kafka. It holds every action, and no secret.
+    """
+    from onceward_services.review.export.finance import Month
+
+    if month:
+        chosen = Month.parse(month, time_zone)
+        source = options.source(bundle, using, ledger_keys, trust_bundle)
+        result, words = _export_month(source, chosen, out, force)
+    elif bundle or trust_bundle or out.suffix.lower() == ".csv":
+        raise wrong_usage("For a CSV file, say which month, as in --month 2027-01.")
+    else:
+        result, words = _export_bundle(using, ledger_keys, out, force)
+    if as_json:
+        output.show_json({"file": str(out)} | result)
+    else:
+        output.show(f"Wrote {out}. {words}")
+
+
+def _export_bundle(
+    using: Path | None, keys: list[str] | None, out: Path, force: bool
+) -> tuple[dict[str, object], str]:
+    from onceward_services.review.export.files import new_file
+    from onceward_services.review.export.incident import export_bundle
+    from onceward_services.review.sources import TopicSource
+
+    source = TopicSource(options.deployment(using, keys))
+    with new_file(out, force=force) as file, options.stages() as stage:
+        verdict = asyncio.run(export_bundle(source, file, stage))
+    if verdict.problem:
+        output.say(f"The record is wrong, and was saved as it is. {verdict.problem.message}", "red")
+    pinned = source.deployment.ledger_keys
+    flags = " ".join(f"--ledger-key {key}" for key in pinned)
+    result = {
+        "events": verdict.events,
+        "problem": verdict.plain()["problem"],
+        "ledger_keys": pinned,
+    }
+    return result, f"Check it anywhere with: onceward audit {out.name} {flags}"
+
+
+def _export_month(
+    source: "Source", month: "Month", out: Path, force: bool
+) -> tuple[dict[str, object], str]:
+    from onceward.streams import Alarm
+    from onceward_services.review.export.files import new_file
+    from onceward_services.review.export.finance import Statement, write_csv
+    from onceward_services.review.sources import OnProgress, read
+
+    statement = Statement(month)
+
+    async def fill(on_progress: OnProgress) -> None:
+        async with aclosing(read(source, on_progress)) as events:
+            async for signed in events:
+                statement.add(signed.event)
+
+    with new_file(out, force=force) as file, options.stages() as stage:
+        try:
+            asyncio.run(fill(stage("Reading events")))
+        except Alarm as alarm:
+            raise Failure(alarm.code, f"{alarm} Nothing was written.") from None
+        write_csv(statement.rows.values(), file)
+    if source.junk.total:
+        output.say(
+            f"Records skipped: {source.junk.total:,}. `onceward audit` names them.", "yellow"
+        )
+    count = len(statement.rows)
+    unknown = sum(row.effect == "unknown" for row in statement.rows.values())
+    words = f"Entries in {month}: {count:,}. With an effect that is still unknown: {unknown:,}."
+    return {"rows": count, "unknown": unknown}, words
+
+
+@app.command(epilog=examples("onceward tail", "onceward tail --name buyer-7 -n 50 --json"))
+def tail(
+    operation_id: OperationId = None,
+    capability_id: CapabilityId = None,
+    name: AgentName = None,
+    last: Annotated[
+        int,
+        typer.Option("--last", "-n", min=0, max=100_000, help="Begin with this many past events."),
+    ] = 10,
+    using: Using = None,
+    ledger_keys: LedgerKeys = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each event as a line of JSON.")
+    ] = False,
+) -> None:
+    """Follow the record as it is written, until Ctrl-C.
+
+    Each event is verified and shown once. It waits out a restart of Kafka.
+    """
+    from onceward.streams import Alarm, Junk, SignedEvent
+    from onceward_services.cli.review_view import show_line
+    from onceward_services.review.replay import lines, run
+    from onceward_services.review.replay.history import Cast, Selection
+
+    deployment = options.deployment(using, ledger_keys)
+    cast = Cast(Selection(operation_id, capability_id, name))
+
+    def show(signed: SignedEvent) -> None:
+        if as_json:
+            output.show_json(signed.event.plain())
+        else:
+            show_line(lines.of_event(signed.event, cast.agents))
+
+    def on_junk(junk: Junk) -> None:
+        output.say(str(junk), "yellow")
+
+    def on_caught_up() -> None:
+        if (name or capability_id) and not cast.selected:
+            output.say("No capability matches yet.", "yellow")
+        output.say("Following. Ctrl-C stops.", "dim")
+
+    try:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(run.tail(deployment, cast, last, show, on_junk, on_caught_up))
+    except Alarm as alarm:
+        raise Failure(alarm.code, f"{alarm} Run `onceward audit`.") from None

@@ -1,0 +1,1 @@
+"""Looking back: audit, replay and export. They read the outcome topics, or a bundle of them."""

@@ -1,0 +1,1 @@
+SELECT allowance_id, version, status FROM allowances WHERE version > 0

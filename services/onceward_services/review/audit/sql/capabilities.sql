@@ -1,0 +1,1 @@
+SELECT capability_id, total, reserved, consumed, revoked FROM capabilities

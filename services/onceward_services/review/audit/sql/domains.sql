@@ -1,0 +1,1 @@
+SELECT name, frozen, epoch FROM domains

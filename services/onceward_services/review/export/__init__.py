@@ -1,0 +1,1 @@
+"""Takes the record elsewhere: to a laptop, or to finance."""

@@ -1,0 +1,1 @@
+"""Tells what happened, from the record."""
