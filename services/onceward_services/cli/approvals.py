@@ -9,7 +9,7 @@ import typer
 from onceward_schemas.codes import Code
 from onceward_services.cli import operating, output, typed
 from onceward_services.cli.action_view import show_action
-from onceward_services.cli.operating import CapabilityOption, KeyOption, NameArgument
+from onceward_services.cli.operating import CapabilityOption, KeyOption, NameArgument, one_line
 from onceward_services.cli.output import Failure, JsonOption, Status, examples
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 IdArgument = Annotated[str, typer.Argument(metavar="OPERATION_ID")]
-NoteOption = Annotated[str, typer.Option(metavar="TEXT", help="It goes into the record.")]
+NoteOption = Annotated[
+    str, typer.Option(metavar="TEXT", callback=one_line, help="It goes into the record.")
+]
 
 
 @app.command(epilog=examples("onceward approvals", "onceward approvals purchasing --json"))
@@ -83,7 +85,9 @@ def approve(
 def deny(
     operation_id: IdArgument,
     capability: CapabilityOption = None,
-    note: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
+    note: Annotated[
+        str, typer.Option(metavar="TEXT", callback=one_line, help="The agent is told this.")
+    ] = "",
     key: KeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -108,7 +112,7 @@ def deny(
 def resolve(
     operation_id: IdArgument,
     effect: Annotated[str, typer.Argument(metavar="confirmed|ruled_out")],
-    note: Annotated[str, typer.Option(metavar="TEXT", help="How you know.")],
+    note: Annotated[str, typer.Option(metavar="TEXT", callback=one_line, help="How you know.")],
     provider_ref: Annotated[
         str | None, typer.Option(metavar="REF", help="The provider's name for the effect.")
     ] = None,

@@ -14,11 +14,19 @@ if TYPE_CHECKING:
     from onceward_schemas.replies import ControlReply, OperationView
     from onceward_services.home import Home
 
+
+def one_line(text: str) -> str:
+    """The record holds no line breaks, and one that was pasted in must not hold up a freeze."""
+    return " ".join(text.split())
+
+
 KeyOption = Annotated[
     Path | None,
     typer.Option("--key", metavar="FILE", help="Your private key, in place of the home's."),
 ]
-ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why. It goes into the record.")]
+ReasonOption = Annotated[
+    str, typer.Option(metavar="TEXT", callback=one_line, help="Why. It goes into the record.")
+]
 TargetArgument = Annotated[
     str, typer.Argument(metavar="TARGET", help="A capability's file, id or name, or a team.")
 ]
