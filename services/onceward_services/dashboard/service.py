@@ -1,14 +1,52 @@
-"""The dashboard's process."""
+"""The dashboard's process: the page, the alerts and the detector, all reading one index."""
 
-from starlette.applications import Starlette
+import sqlite3
+from contextlib import AsyncExitStack, closing
 
-from onceward_services.home import Home
-from onceward_services.lifecycle import Lifecycle
+from onceward.connection import Connection
+from onceward_services.dashboard.alerts.detector import Detector
+from onceward_services.dashboard.alerts.outbox import Outbox
+from onceward_services.dashboard.alerts.webhook import Webhook, webhook_key
+from onceward_services.dashboard.login import state_folder
+from onceward_services.dashboard.projections.index import Index
+from onceward_services.dashboard.projections.supervisor import keep_projecting
+from onceward_services.dashboard.web.actions import Actions
+from onceward_services.dashboard.web.app import create_app
+from onceward_services.home import Home, SetupError
+from onceward_services.lifecycle import Lifecycle, alongside
 from onceward_services.web import serving
 
 
 async def serve(home: Home, life: Lifecycle) -> None:
-    settings = home.settings.dashboard
-    async with serving(Starlette(), settings.host, settings.port):
-        life.ready.set()
-        await life.stopping.wait()
+    """Ready as soon as it listens. Until the index has caught up, the page says so."""
+    settings, index = home.settings.dashboard, Index.of(home)
+    async with AsyncExitStack() as stack:
+        connection = await stack.enter_async_context(Connection(home.deployment()))
+        watchers: list[Webhook | Detector] = []
+        outbox = None
+        if settings.webhook_url:
+            outbox = stack.enter_context(closing(_open_outbox(home)))
+            watchers.append(Webhook(settings.webhook_url, webhook_key(home), outbox, index))
+        if settings.rules:
+            watchers.append(Detector(home, index, connection, outbox))
+
+        def troubles() -> list[str]:
+            return [watcher.trouble for watcher in watchers if watcher.trouble]
+
+        app = create_app(home, index, Actions(home, index, connection), troubles)
+        # The port comes first: while we hold it, no other dashboard has this index.
+        await stack.enter_async_context(serving(app, settings.host, settings.port))
+        index.prepare()
+        async with alongside(keep_projecting(home, index), *(one.run() for one in watchers)):
+            life.ready.set()
+            await life.stopping.wait()
+
+
+def _open_outbox(home: Home) -> Outbox:
+    path = state_folder(home) / "alerts.sqlite"
+    try:
+        return Outbox(path, home.settings.state_domain)
+    except sqlite3.DatabaseError as error:
+        raise SetupError(
+            f"Can't use {path}: {error}. Deleting it loses only the alerts that are still unsent."
+        ) from None

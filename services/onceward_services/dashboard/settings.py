@@ -57,7 +57,21 @@ class Rule(Section):
     def _has_one_limit(self) -> Self:
         if (self.spend_over is None) == (self.unknown_over is None):
             raise ValueError("a rule needs either spend_over or unknown_over")
+        if self.unknown_over and "within_seconds" in self.model_fields_set:
+            raise ValueError("within_seconds goes with spend_over only")
         return self
+
+    @property
+    def limit(self) -> Amount:
+        limit = self.spend_over or self.unknown_over
+        assert limit
+        return limit
+
+    def __str__(self) -> str:
+        """What it is to break the rule."""
+        if self.spend_over:
+            return f"Over {self.limit} was spent in {self.domain} within {self.within_seconds} s."
+        return f"Over {self.limit} in {self.domain} has an unknown effect."
 
 
 class DashboardSettings(WebSection):

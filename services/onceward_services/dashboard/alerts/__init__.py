@@ -1,0 +1,1 @@
+"""What is done about the figures: alerts to a webhook, and rules that freeze."""

@@ -1,0 +1,1 @@
+"""The figures: Faust folds the outcome topics into an index that can be thrown away."""

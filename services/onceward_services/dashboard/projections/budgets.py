@@ -1,0 +1,110 @@
+"""Capabilities: their balances, whether they may act, and the tree that they make."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Collection
+
+from onceward_schemas.allowances import Allowance, of_capability, of_team
+from onceward_services.dashboard.projections.amounts import Json, shown
+from onceward_services.dashboard.projections.index import Db
+
+PAGE = 50
+SMALL_TREE = 40
+"""A tree of no more capabilities starts with every branch open."""
+
+PARTS = ("confirmed", "unknown", "ruled_out", "in_flight", "reserved", "delegated")
+_RESERVED = ("awaiting_approval", "held")
+
+
+def budget(db: Db, row: sqlite3.Row, now: float) -> Json:
+    id, parts = row["capability_id"], Counter[str]()
+    query = "SELECT part, amount FROM tallies WHERE figure = 'capability' AND key = ?"
+    for status, amount in db.execute(query, (id,)):
+        parts["reserved" if status in _RESERVED else status] += int(amount)
+    unit, scale = row["unit"], row["scale"]
+    children = "SELECT count(*) FROM capabilities WHERE parent_id = ?"
+    return {
+        "capability_id": id,
+        "name": row["name"],
+        "team": row["team"],
+        "standing": _standing(db, row, now),
+        "allowance": _gate(db, of_capability(id)),
+        "total": shown(row["total"], unit, scale),
+        "remaining": shown(row["total"] - parts.total(), unit, scale),
+        "parts": {part: shown(parts[part], unit, scale) for part in PARTS if parts[part]},
+        "child_count": db.execute(children, (id,)).fetchone()[0],
+    }
+
+
+def most_recent(db: Db, count: int, now: float) -> list[Json]:
+    """The last to have been active, by name so that they keep their places."""
+    query = """SELECT * FROM (
+        SELECT c.* FROM activity CROSS JOIN capabilities c USING (capability_id)
+        ORDER BY at DESC, capability_id DESC LIMIT ?) ORDER BY name, capability_id"""
+    return [budget(db, row, now) for row in db.execute(query, (count,))]
+
+
+def tree(db: Db, search: str, offset: int, toggled: Collection[str], now: float) -> Json:
+    """A page of roots, or of matches. `toggled` names the branches that a person has flipped."""
+    count = db.execute("SELECT count(*) FROM capabilities").fetchone()[0]
+    starts_open = count <= SMALL_TREE and not search
+
+    def branch(row: sqlite3.Row) -> Json:
+        node = budget(db, row, now)
+        if node["child_count"] and starts_open != (row["capability_id"] in toggled):
+            children = _page(db, "parent_id = ?", row["capability_id"])
+            node["children"] = [branch(child) for child in children[:PAGE]]
+        return node
+
+    if search:
+        rows = _page(db, "instr(words, ?)", search.casefold(), offset)
+    else:
+        rows = _page(db, "parent_id IS ?", None, offset)
+    return {
+        "count": count,
+        "budgets": [branch(row) for row in rows[:PAGE]],
+        "next_offset": offset + PAGE if len(rows) > PAGE else None,
+    }
+
+
+def teams(db: Db, search: str) -> list[Json]:
+    query = """SELECT team, count(*) FROM capabilities WHERE team IS NOT NULL
+               GROUP BY team HAVING instr(team, ?) ORDER BY team LIMIT ?"""
+    return [
+        {"name": team, "members": members, "allowance": _gate(db, of_team(team))}
+        for team, members in db.execute(query, (search.casefold(), PAGE))
+    ]
+
+
+def _page(db: Db, where: str, value: str | None, offset: int = 0) -> list[sqlite3.Row]:
+    """With one row more, if there is one."""
+    query = f"SELECT * FROM capabilities WHERE {where} ORDER BY name, capability_id LIMIT ?, ?"
+    return db.execute(query, (value, offset, PAGE + 1)).fetchall()
+
+
+def _allowance(db: Db, allowance_id: str) -> Allowance:
+    query = "SELECT allowance FROM allowances WHERE allowance_id = ?"
+    row = db.execute(query, (allowance_id,)).fetchone()
+    return Allowance.model_validate_json(row[0]) if row else Allowance(allowance_id=allowance_id)
+
+
+def _gate(db: Db, allowance_id: str) -> Json:
+    allowance = _allowance(db, allowance_id)
+    terms = [f"{limit} a {period}" for period, limit in allowance.terms.limits.items()]
+    if threshold := allowance.terms.approval_over:
+        terms.append(f"approval over {threshold}")
+    return {**allowance.model_dump(include={"allowance_id", "version", "status"}), "terms": terms}
+
+
+def _standing(db: Db, row: sqlite3.Row, now: float) -> str:
+    query = """SELECT 1 FROM revocations LEFT JOIN capabilities USING (capability_id)
+        WHERE capability_id IN (SELECT value FROM json_each(?2) UNION SELECT ?1)
+        AND (capability_id = ?1 OR cascades)"""
+    is_revoked = db.execute(query, (row["capability_id"], row["ancestors"])).fetchone()
+    statuses = {_allowance(db, id).status for id in json.loads(row["allowances"])}
+    if is_revoked or "revoked" in statuses:
+        return "revoked"
+    if now >= row["expires_at"]:
+        return "expired"
+    return "suspended" if "suspended" in statuses else "active"

@@ -1,0 +1,81 @@
+"""The events that a person may want to hear of, and how to say each in a sentence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onceward_schemas.control import EVERY_DOMAIN
+from onceward_schemas.events import AllowanceAlert, BreakerMoved, Controlled, EventBody, Transition
+from onceward_schemas.money import Amount
+from onceward_services.dashboard.projections.index import Db
+
+Data = dict[str, Any]
+
+_OF_CHANGE = {
+    "freeze": "domain.frozen",
+    "restore": "domain.restored",
+    "revoke": "capability.revoked",
+    "suspend": "allowance.suspended",
+    "resume": "allowance.resumed",
+    "revoke_allowance": "allowance.revoked",
+    "set_allowance": "allowance.set",
+    "grant": "allowance.granted",
+}
+
+_SENTENCES = {
+    "approval.pending": "{who} asks for approval to spend {amount}.",
+    "finding.contradicted": "{who}'s {amount} had been ruled out, and is now confirmed.",
+    "effect.duplicated": "{who}'s {amount} repeats an effect that was confirmed already.",
+    "allowance.alert": "{who} has used {percent}% of its {limit} for the {period}.",
+    "breaker.opened": "The breaker of {adapter} has tripped. {detail}",
+    "breaker.closed": "The breaker of {adapter} has closed. {detail}",
+    "domain.frozen": "{by} froze {domains}. {reason}",
+    "domain.restored": "{by} restored {domains}. {reason}",
+    "capability.revoked": "{by} revoked {who}. {reason}",
+    "allowance.suspended": "{by} suspended {who}. {reason}",
+    "allowance.resumed": "{by} resumed {who}. {reason}",
+    "allowance.revoked": "{by} revoked the allowance of {who}. {reason}",
+    "allowance.set": "{by} set the allowance of {who}. {reason}",
+    "allowance.granted": "{by} granted {who} a further {amount}. {reason}",
+}
+
+
+def notices_of(body: EventBody) -> Iterator[tuple[str, Data]]:
+    """Each with its type."""
+    match body:
+        case Transition(operation=operation):
+            types = [alert.replace("_", ".") for alert in body.alerts]
+            if body.step == "reserved" and operation.needs_approval:
+                types.append("approval.pending")
+            for type in types:
+                named = {"capability_id", "operation_id", "action_type", "amount", "deadline"}
+                yield type, operation.model_dump(mode="json", include=named | {"provider_ref"})
+        case AllowanceAlert():
+            yield "allowance.alert", body.model_dump(mode="json", exclude={"kind"})
+        case BreakerMoved():
+            data = body.model_dump(include={"adapter", "worker", "detail"})
+            yield "breaker.opened" if body.is_open else "breaker.closed", data
+        case Controlled(change=change):
+            data = {"by": body.by, **change.model_dump(mode="json", exclude={"kind"})}
+            if body.domains:
+                data["domains"] = [domain.name for domain in body.domains]
+            yield _OF_CHANGE[change.kind], data
+
+
+def sentence(db: Db, type: str, data: Data) -> str:
+    words = dict(data)
+    if allowance_id := data.get("allowance_id"):
+        kind, _, name = allowance_id.partition(":")
+        words["who"] = f"team {name}" if kind == "team" else name_of(db, name)
+    elif "capability_id" in data:
+        words["who"] = name_of(db, data["capability_id"])
+    if domains := data.get("domains"):
+        words["domains"] = "every domain" if EVERY_DOMAIN in domains else ", ".join(domains)
+    words |= {key: Amount(**data[key]) for key in ("amount", "limit") if key in data}
+    return _SENTENCES[type].format_map(words).strip()
+
+
+def name_of(db: Db, capability_id: str) -> str:
+    """Its id, until its registration has been read."""
+    query = "SELECT name FROM capabilities WHERE capability_id = ?"
+    row = db.execute(query, (capability_id,)).fetchone()
+    return str(row[0]) if row else capability_id

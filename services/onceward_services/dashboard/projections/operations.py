@@ -1,0 +1,80 @@
+"""Operations: a searchable list, and each one's timeline."""
+
+import json
+import sqlite3
+
+from onceward_schemas.operations import OperationRecord
+from onceward_services.dashboard.projections.amounts import Json, shown
+from onceward_services.dashboard.projections.index import Db
+from onceward_services.dashboard.projections.notices import name_of
+from onceward_services.dashboard.projections.tallies import Status
+
+PAGE = 50
+
+_SELECT = "SELECT id, status, record, action FROM operations JOIN records ON operation = id"
+_MATCHES = """(instr(words, :search) OR instr(action_words, :search) OR +capability_id IN (
+    SELECT capability_id FROM capabilities WHERE instr(capabilities.words, :search)))"""
+
+
+def page(
+    db: Db,
+    *,
+    search: str = "",
+    status: Status | None = None,
+    capability_id: str | None = None,
+    offset: int = 0,
+    oldest_first: bool = False,
+) -> Json:
+    tests = {
+        _MATCHES: search,
+        "status = :status": status,
+        "capability_id = :capability_id": capability_id,
+    }
+    where = " AND ".join(test for test, value in tests.items() if value) or "TRUE"
+    way = "ASC" if oldest_first else "DESC"
+    order = f"recorded_at {way}, capability_id {way}, operation_id {way}"
+    values = {"search": search.casefold(), "status": status, "capability_id": capability_id}
+    query = f"SELECT id FROM operations WHERE {where} ORDER BY {order} LIMIT :offset, {PAGE + 1}"
+    ids = db.execute(query, {**values, "offset": offset}).fetchall()
+    rows = [db.execute(f"{_SELECT} WHERE id = ?", tuple(id)).fetchone() for id in ids[:PAGE]]
+    return {
+        "operations": [_operation(db, row) for row in rows],
+        "next_offset": offset + PAGE if len(ids) > PAGE else None,
+    }
+
+
+def record(db: Db, capability_id: str, operation_id: str) -> OperationRecord | None:
+    row = _find(db, capability_id, operation_id)
+    return OperationRecord.model_validate_json(row["record"]) if row else None
+
+
+def story(db: Db, capability_id: str, operation_id: str) -> Json | None:
+    row = _find(db, capability_id, operation_id)
+    if row is None:
+        return None
+    timeline = []
+    query = "SELECT stream, number, hash, at, step FROM events WHERE operation = ? ORDER BY number"
+    for stream, number, hash, at, saved in db.execute(query, (row["id"],)):
+        step = json.loads(saved)
+        balance, operation = step.pop("balance"), step.pop("operation")
+        remaining = shown(balance["remaining"], balance["unit"], balance["scale"])
+        event = {"stream": stream, "number": number, "hash": hash, "at": at}
+        timeline.append({**event, **step, **operation, "remaining": remaining})
+    return {**_operation(db, row), "timeline": timeline}
+
+
+def _find(db: Db, capability_id: str, operation_id: str) -> sqlite3.Row | None:
+    query = f"{_SELECT} WHERE capability_id = ? AND operation_id = ?"
+    row: sqlite3.Row | None = db.execute(query, (capability_id, operation_id)).fetchone()
+    return row
+
+
+def _operation(db: Db, row: sqlite3.Row) -> Json:
+    operation = json.loads(row["record"])
+    return {
+        **operation,
+        "name": name_of(db, operation["capability_id"]),
+        "status": row["status"],
+        "amount": shown(**operation["amount"]) if operation["amount"] else None,
+        "action": json.loads(row["action"] or "null"),
+    }

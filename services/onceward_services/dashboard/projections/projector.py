@@ -1,0 +1,203 @@
+"""The process in which Faust reads the outcome topics into the index.
+
+It is a process so that a rebuild doesn't slow the page, and so that it can simply end: Faust's
+own stop blocks on its threads while Kafka is down. Offsets are saved in the transaction that
+counts their events, so the next process goes on from where this one ended, however it ended.
+"""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import faust
+from aiokafka import AIOKafkaConsumer
+from faust.contrib.asgi import bind_to_running_loop
+from faust.types import TP
+
+from onceward import kafka
+from onceward.deployment import KafkaSettings
+from onceward.topics import Topics
+from onceward_schemas import envelope
+from onceward_schemas.canonical import digest
+from onceward_schemas.codes import Invalid
+from onceward_schemas.events import Event
+from onceward_schemas.keys import new_id
+from onceward_services.dashboard.projections.fold import fold
+from onceward_services.dashboard.projections.index import Index
+from onceward_services.home import Home
+from onceward_services.lifecycle import first_cause
+from onceward_services.logs import log, start_logging
+
+BATCH_EVENTS = 1000
+BATCH_SECONDS = 0.1
+LOOK_SECONDS = 0.5
+STALL_SECONDS = 60
+
+
+class StartOver(Exception):
+    """A new process will do better than this one."""
+
+
+def connection(settings: KafkaSettings) -> dict[str, Any]:
+    """Faust's words for what `onceward.kafka` tells every other client."""
+    servers = settings.bootstrap_servers.split(",")
+    return {"broker": [f"kafka://{server.strip()}" for server in servers]}
+
+
+class Projector:
+    def __init__(self, home: Home) -> None:
+        self._settings = home.settings
+        self._index = Index.of(home)
+        self._db = self._index.open_for_writing()
+        self._topics = Topics(self._settings.kafka.topic_prefix)
+        self._partitions = {stream: self._topics.stream(stream) for stream in self._index.streams}
+        self._streams = {partition: stream for stream, partition in self._partitions.items()}
+        self._offsets = dict(self._db.execute("SELECT stream, next_offset FROM streams").fetchall())
+        self._looks = deque[tuple[float, dict[int, int]]](maxlen=1000)
+        """When we asked Kafka where the streams end, and its answer, until we have read so far."""
+        self._moved_at = time.monotonic()
+
+    async def run(self) -> None:
+        await self._wait_for_topics()
+        async with kafka.consumer(self._settings.kafka) as observer, asyncio.TaskGroup() as group:
+            starts = await observer.beginning_offsets(list(self._streams))
+            for partition, stream in self._streams.items():
+                self._offsets[stream] = max(self._offsets[stream], starts[partition])
+            self._moved_at = time.monotonic()
+            group.create_task(self._run_faust())
+            while True:
+                await self._look(observer)
+                await asyncio.sleep(LOOK_SECONDS)
+
+    async def _wait_for_topics(self) -> None:
+        """The writer makes them. Asking for one by name could make it, with the wrong settings."""
+        wanted, has_said = {partition.topic for partition in self._streams}, False
+        while True:
+            try:
+                async with kafka.admin(self._settings.kafka) as admin:
+                    if wanted <= set(await admin.list_topics()):
+                        return
+                cause = "They don't exist yet."
+            except kafka.UNAVAILABLE as error:
+                cause = repr(error)
+            if not has_said:
+                has_said = True
+                log.warning("waiting for the outcome topics", cause=cause)
+            await asyncio.sleep(kafka.RECONNECT_SECONDS)
+
+    async def _run_faust(self) -> NoReturn:
+        app = faust.App(
+            # A group of its own gets every partition. It commits nothing, so Kafka forgets it.
+            f"{self._topics.prefix}dashboard.{new_id('group')}",
+            **connection(self._settings.kafka),
+            datadir=self._index.path.with_name("faust"),
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            consumer_auto_offset_reset="earliest",
+            broker_max_poll_records=BATCH_EVENTS,
+            stream_buffer_maxsize=BATCH_EVENTS,
+        )
+        bind_to_running_loop(app)
+        app.boot_strategy.enable_kafka_producer = False
+        names = (self._topics.outcomes, self._topics.control_outcomes)
+        outcomes = app.topic(*names, key_serializer="raw", value_serializer="raw", acks=False)
+
+        async def resume(*_: object, **__: object) -> None:
+            for stream, partition in self._partitions.items():
+                await app.consumer.seek(TP(*partition), self._offsets[stream])
+
+        async def project(stream: Any) -> None:
+            try:
+                async for batch in stream.take_events(BATCH_EVENTS, within=BATCH_SECONDS):
+                    self._apply([event.message for event in batch])
+            except Exception as error:
+                _end(error)  # Faust would restart the agent, and skip the batch
+
+        app.on_rebalance_complete.connect(resume)
+        app.agent(outcomes, name="project")(project)
+        await app.start()
+        await app.wait_until_stopped()
+        raise StartOver(f"Faust stopped: {app.crash_reason!r}")
+
+    def _apply(self, messages: Sequence[Any]) -> None:
+        events, keys = [], self._settings.trust.ledger_keys
+        for message in messages:
+            stream, signed = self._streams[message.tp], message.value or b""
+            self._offsets[stream] = message.offset + 1
+            try:
+                event = envelope.verify(signed, keys, Event)
+            except Invalid:
+                continue  # anyone who can write to a topic can write this
+            if (event.state_domain, event.stream) == (self._settings.state_domain, stream):
+                events.append((event, digest(envelope.body_of(signed))))
+        with self._db:
+            fold(self._db, events)
+            self._save_progress()
+        self._moved_at = time.monotonic()
+
+    async def _look(self, observer: AIOKafkaConsumer) -> None:
+        """See how far behind we are. Only this can tell a quiet ledger from a dead connection."""
+        if not self._index.path.exists():
+            raise StartOver("The index was deleted.")
+        asked_at, offsets = time.time(), dict(self._offsets)
+        found = await observer.end_offsets(list(self._streams))
+        ends = {self._streams[partition]: end for partition, end in found.items()}
+        if any(ends[stream] < offset for stream, offset in offsets.items()):
+            self._index.discard()
+            raise StartOver("A topic is shorter than it was.")
+        self._looks.append((asked_at, ends))
+        with self._db:
+            self._db.executemany(
+                "UPDATE streams SET end_offset = ?2 WHERE stream = ?1", ends.items()
+            )
+            self._save_progress()
+        if self._looks and time.monotonic() - self._moved_at > STALL_SECONDS:
+            raise StartOver("Faust has stopped reading.")
+
+    def _save_progress(self) -> None:
+        offsets = self._offsets
+        self._db.executemany(
+            "UPDATE streams SET next_offset = ?2 WHERE stream = ?1", offsets.items()
+        )
+        while self._looks and all(offsets[s] >= end for s, end in self._looks[0][1].items()):
+            self._db.execute("UPDATE about SET current_at = ?", (self._looks.popleft()[0],))
+            self._moved_at = time.monotonic()
+
+
+def _end(error: BaseException) -> NoReturn:
+    cause = first_cause(error)
+    if isinstance(cause, (StartOver, *kafka.UNAVAILABLE)):
+        log.warning("starting over", what="projections", cause=repr(cause))
+    else:
+        log.error("the projections failed", exc_info=cause)
+    if getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT:
+        Index.of(Home.from_environment()).discard()
+    os._exit(1)
+
+
+def _end_with_parent() -> None:
+    sys.stdin.buffer.read()  # the pipe closes even if the dashboard is killed
+    os._exit(0)
+
+
+async def _main() -> None:
+    try:
+        await Projector(Home.from_environment()).run()
+    except Exception as error:
+        _end(error)
+
+
+if __name__ == "__main__":
+    start_logging("projector")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the dashboard, which ends us
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    asyncio.run(_main())

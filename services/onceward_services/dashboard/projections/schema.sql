@@ -1,0 +1,129 @@
+-- Everything here follows from the outcome topics, in whatever order their events are read.
+-- Times are seconds since 1970, on the ledger's clock unless a comment says otherwise.
+
+CREATE TABLE about (
+    source TEXT NOT NULL,  -- a digest of this file and of whose events these are
+    build TEXT NOT NULL,   -- new at each rebuild
+    current_at REAL        -- all that Kafka held at this time, on our clock, has been read
+);
+
+CREATE TABLE streams (
+    stream INTEGER PRIMARY KEY,
+    next_offset INTEGER NOT NULL DEFAULT 0,
+    end_offset INTEGER NOT NULL DEFAULT 0,
+    head INTEGER NOT NULL DEFAULT 0,   -- the highest number seen
+    events INTEGER NOT NULL DEFAULT 0  -- fewer than `head` means a gap
+);
+
+-- One row for each event that was counted, which is what keeps a repeat from counting.
+CREATE TABLE events (
+    stream INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    at REAL NOT NULL,
+    operation INTEGER,
+    step TEXT,  -- JSON: a line of that operation's timeline
+    UNIQUE (stream, number)
+);
+CREATE INDEX events_of_operation ON events (operation, number);
+
+-- The first sign, in each stream, that the record can't be trusted.
+CREATE TABLE alarms (stream INTEGER PRIMARY KEY, message TEXT NOT NULL);
+
+-- A child's operations may be read before its registration, so no table refers to this one.
+CREATE TABLE capabilities (
+    capability_id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    words TEXT NOT NULL,  -- what a search looks in
+    parent_id TEXT,
+    team TEXT,
+    ancestors TEXT NOT NULL,   -- JSON
+    allowances TEXT NOT NULL,  -- JSON
+    cascades INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    unit TEXT NOT NULL,
+    scale INTEGER NOT NULL,
+    expires_at REAL NOT NULL
+);
+CREATE INDEX capabilities_by_parent ON capabilities (parent_id, name, capability_id);
+CREATE INDEX capabilities_by_team ON capabilities (team);
+
+CREATE TABLE activity (capability_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX activity_by_time ON activity (at);
+
+CREATE TABLE revocations (capability_id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE operations (
+    id INTEGER PRIMARY KEY,
+    capability_id TEXT NOT NULL,
+    operation_id TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    code TEXT,
+    amount INTEGER NOT NULL,
+    unit TEXT NOT NULL,
+    adapter TEXT,
+    domain TEXT,
+    epoch INTEGER,
+    recorded_at REAL NOT NULL,
+    entered_at REAL,
+    words TEXT NOT NULL,
+    action_words TEXT NOT NULL DEFAULT '',
+    UNIQUE (capability_id, operation_id)
+);
+CREATE INDEX operations_by_time ON operations (recorded_at);
+CREATE INDEX operations_by_status ON operations (status, recorded_at);
+CREATE INDEX operations_by_capability ON operations (capability_id, recorded_at);
+CREATE INDEX entries ON operations (domain, epoch, unit, entered_at, amount)
+    WHERE entered_at IS NOT NULL;
+CREATE INDEX unknown_by_age ON operations (adapter, unit, entered_at) WHERE status = 'unknown';
+
+-- Apart from `operations`, so that a search has less to scan. Both are JSON.
+CREATE TABLE records (operation INTEGER PRIMARY KEY, record TEXT NOT NULL, action TEXT);
+
+-- Running counts and sums. A sum is text: across capabilities it can outgrow 64 bits.
+CREATE TABLE tallies (
+    figure TEXT NOT NULL,
+    key NOT NULL,
+    part TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    amount TEXT NOT NULL,
+    PRIMARY KEY (figure, key, part, unit)
+) WITHOUT ROWID;
+
+-- In these two, `number` is that of the control event that left the row so.
+CREATE TABLE domains (
+    name TEXT PRIMARY KEY,
+    number INTEGER NOT NULL,
+    frozen INTEGER NOT NULL,
+    epoch INTEGER NOT NULL,
+    at REAL NOT NULL,
+    by TEXT NOT NULL,
+    reason TEXT NOT NULL
+);
+CREATE TABLE allowances (
+    allowance_id TEXT PRIMARY KEY,
+    number INTEGER NOT NULL,
+    allowance TEXT NOT NULL  -- JSON
+);
+
+CREATE TABLE breakers (
+    adapter TEXT PRIMARY KEY,
+    at REAL NOT NULL,
+    stream INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    is_open INTEGER NOT NULL,
+    detail TEXT NOT NULL
+);
+
+-- What a person may want to hear of. Alerts are made from these.
+CREATE TABLE notices (
+    id INTEGER PRIMARY KEY,
+    stream INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    at REAL NOT NULL,
+    type TEXT NOT NULL,
+    data TEXT NOT NULL  -- JSON
+);
+CREATE INDEX notices_by_time ON notices (at);

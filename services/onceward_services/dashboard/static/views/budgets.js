@@ -1,0 +1,78 @@
+// Budgets as bars, in their tree of delegation, and the teams that gate them.
+
+import { allowanceButton } from "../actions.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { STATUSES, amount, card, count, empty, icon, legend, pager, pill, searchBox } from "../parts.js";
+import { address, refresh } from "../route.js";
+
+const MOST_TOGGLED = 100;
+const toggled = new Set();
+
+export const budgetLegend = () => legend(["confirmed", "unknown", "ruled_out", "in_flight", "reserved", "delegated", "remaining"]);
+
+export const noBudgets = () => empty("No budgets yet", "Give an agent one, and it appears here.",
+  'onceward issue --budget "2500.00 USD" --allow order.place.1 --out buyer.json');
+
+export function bar({ parts, remaining, total }) {
+  const all = [...Object.entries(parts), ["remaining", remaining]].filter(([, shown]) => shown.value > 0);
+  const words = ([part, shown]) => `${STATUSES[part] ?? "Remaining"}: ${shown.text}`;
+  return h("div.bar", { role: "img", "aria-label": all.map(words).join(". ") },
+    all.map(([part, shown]) => h(`span.${part}`, { title: words([part, shown]), style: `flex-grow: ${(1000 * shown.value) / total.value}` })));
+}
+
+export function budgetName({ capability_id, name, standing }, label = name) {
+  return [
+    h("a.name", { href: address("operations", { capability_id }), title: capability_id }, label),
+    standing !== "active" && pill(standing),
+  ];
+}
+
+export function left({ remaining, total }) {
+  return h("span.left", h("strong", remaining.text.split(" ")[0]), ` left of ${total.text}`);
+}
+
+function toggle(id) {
+  if (!toggled.delete(id)) toggled.add(id);
+  if (toggled.size > MOST_TOGGLED) toggled.delete(toggled.values().next().value);
+  refresh();
+}
+
+function branch(budget, status, parent) {
+  const { capability_id, name, team, children, child_count, allowance, standing } = budget;
+  const hidden = child_count - (children?.length ?? child_count);
+  const notes = [!parent && team && `Team ${team}`, child_count > 0 && count(child_count, "child", "children"), ...allowance.terms];
+  const opener = { type: "button", "aria-expanded": String(Boolean(children)), "aria-label": `Children of ${name}`, onclick: () => toggle(capability_id) };
+  return h("li", { "data-key": capability_id },
+    h("div.node",
+      child_count ? h("button.quiet.opener", opener, icon("chevron")) : h("span.opener"),
+      h("div.who", h("div", budgetName(budget, parent ? name.slice(parent.name.length + 1) : name)),
+        h("small", notes.filter(Boolean).join(" · "))),
+      h("div.balance", left(budget), bar(budget),
+        h("ul.legend", Object.entries(budget.parts).map(([part, shown]) => h(`li.${part}`, `${STATUSES[part]} `, amount(shown))))),
+      h("div.control", standing !== "revoked" && standing !== "expired" && allowanceButton(status, name, allowance))),
+    children && h("ul.tree",
+      children.map((child) => branch(child, status, budget)),
+      hidden > 0 && h("li.more", h("a", { href: address("budgets", { search: `${name}/` }) }, `and ${count(hidden, "more child", "more children")}`))));
+}
+
+function teamRow({ name, members, allowance }, status) {
+  return h("li", { "data-key": name },
+    h("div.who", h("div", h("strong", name), allowance.status !== "active" && pill(allowance.status)),
+      h("small", [count(members, "capability", "capabilities"), ...allowance.terms].join(" · "))),
+    allowanceButton(status, `team ${name}`, allowance));
+}
+
+export const budgets = {
+  title: "Budgets",
+  load: ({ search, offset }) => get("budgets", { search, offset, toggled: [...toggled] }),
+  render: (data, { search, offset }, status) => [
+    h("div.filters", searchBox("Search by name, id or team", search)),
+    card("Delegation tree", h("span.muted", count(data.count, "capability", "capabilities")),
+      data.budgets.length
+        ? h("ul.tree", data.budgets.map((budget) => branch(budget, status)))
+        : data.count ? empty("Nothing matches", "Try part of a name, an id or a team.") : noBudgets()),
+    pager(offset, data.next_offset),
+    data.teams.length > 0 && card("Teams", null, h("ul.rows", data.teams.map((team) => teamRow(team, status)))),
+  ],
+};
