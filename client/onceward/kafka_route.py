@@ -9,7 +9,7 @@ from onceward.errors import NoAnswer, Refused
 from onceward.operation import AsyncOperation, Status
 from onceward.route import About, Exercise, Until, has_reached
 from onceward_schemas import commands
-from onceward_schemas.action_types import type_of
+from onceward_schemas.action_types import ActionType, type_of
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.model import explained
 from onceward_schemas.replies import Reply
@@ -23,6 +23,17 @@ _ABOUT: dict[About, type[commands.Proceed | commands.Cancel | commands.Status]] 
 
 def ends_the_wait(reply: Reply, until: Until) -> bool:
     return reply.operation is None or has_reached(reply.operation, until)
+
+
+def default_id(type_: ActionType, action: dict[str, Any]) -> str:
+    """The id that an action's `once_per` fields give. Raises `Invalid`."""
+    if (fence := type_.fence(action)) is None:
+        raise Invalid(
+            Code.ID_REQUIRED,
+            f"{type_.name} has no once_per fields, so give the operation an id that stays the "
+            "same when this step is run again.",
+        )
+    return "op_" + fence[-32:]
 
 
 class KafkaRoute:
@@ -45,13 +56,7 @@ class KafkaRoute:
         type_ = type_of(action, self._types)
         amount = type_.amount_of(action)
         if id is None:
-            if (fence := type_.fence(action)) is None:
-                raise Invalid(
-                    Code.ID_REQUIRED,
-                    f"{type_.name} has no once_per fields, so give the operation an id that stays "
-                    "the same when this step is run again.",
-                )
-            id = "op_" + fence[-32:]
+            id = default_id(type_, action)
         with explained():
             body = commands.Spend(
                 kind=kind, operation_id=id, action=action, amount=amount, **self.named

@@ -1,0 +1,77 @@
+// Makes each signing vector again from docs/wire-format.md, with nothing but Node.
+// Run: node check-vectors.mjs ../contracts/signing-vectors.json
+import assert from "node:assert/strict";
+import crypto from "node:crypto";
+import fs from "node:fs";
+
+const vectors = JSON.parse(fs.readFileSync(process.argv[2], "utf8"));
+const bytes = (text) => Buffer.from(text, "base64url");
+
+// RFC 8785. JavaScript sorts by UTF-16 code units and writes strings as the RFC asks.
+function canonical(value) {
+  if (Array.isArray(value)) return `[${value.map(canonical)}]`;
+  if (value === null || typeof value !== "object") return JSON.stringify(value);
+  const names = Object.keys(value).sort();
+  return `{${names.map((name) => `${JSON.stringify(name)}:${canonical(value[name])}`)}}`;
+}
+const hash = (data) => "sha256:" + crypto.createHash("sha256").update(data).digest("hex");
+const digest = (value) => hash(canonical(value));
+const hmac = (key, value) => crypto.createHmac("sha256", key).update(canonical(value)).digest();
+
+function sign(role, value) {
+  const pkcs8 = Buffer.from("302e020100300506032b657004220420", "hex"); // then the 32-byte seed
+  const der = Buffer.concat([pkcs8, bytes(vectors.secrets[role])]);
+  const key = crypto.createPrivateKey({ key: der, format: "der", type: "pkcs8" });
+  const signature = crypto.sign(null, Buffer.from(canonical(value)), key).toString("base64url");
+  return { public_key: key.export({ format: "jwk" }).x, signature };
+}
+
+function statementOf(command) {
+  const { body, state_domain } = command;
+  if (!["spend", "hold"].includes(body.kind)) return { ...command, proof: null };
+  return {
+    "@version": "EP-BOUNDED-CAPABILITY-HOLDER-PROOF-v1",
+    capability_receipt_digest: body.receipt_digest,
+    operation_id: body.operation_id,
+    exercise_action_digest: digest(body.action),
+    ...body.amount,
+    audience: `onceward:${body.kind}`,
+    state_domain_digest: digest({ state_domain }),
+  };
+}
+
+const { action } = vectors;
+const once_per = { payment_instruction_id: action.value.payment_instruction_id };
+assert.equal(canonical(action.value), action.canonical);
+assert.equal(digest(action.value), action.digest);
+assert.equal("op_" + digest({ type: "payment.release", once_per }).slice(-32), action.default_operation_id);
+
+const { receipt, authorization } = vectors.issued;
+const { capability_signature, ...signedPart } = receipt;
+const { authorization: named, ...terms } = receipt.capability;
+assert.equal(capability_signature.value, sign("issuer", signedPart).signature);
+assert.equal(authorization.signature.value, sign("authorizer", authorization.issuance).signature);
+assert.equal(authorization.issuance.terms_digest, digest(terms));
+assert.equal(named.receipt_digest, digest(authorization));
+assert.equal(terms.holder.commitment, hash(bytes(sign("holder", null).public_key)));
+
+for (const [kind, { statement, message }] of Object.entries(vectors.commands)) {
+  const command = JSON.parse(message);
+  const role = kind === "freeze" ? "operator" : "holder";
+  const proof = { method: "ed25519-operation-proof", ...sign(role, statementOf(command)) };
+  assert.equal(canonical(statementOf(command)), statement);
+  assert.equal(canonical({ ...command, proof }), message);
+  if (role === "holder") assert.equal(command.body.receipt_digest, digest(receipt));
+}
+
+const { body } = JSON.parse(vectors.replies);
+const { public_key: key, signature } = sign("ledger", body);
+assert.equal(canonical({ body, key, signature }), vectors.replies);
+assert.equal(body.items[0].command, hash(vectors.commands.spend.message));
+
+const report = JSON.parse(vectors.report);
+const { capability_id, operation_id, nonce } = report.body.reservation;
+const token = hmac(bytes(vectors.secrets.adapter), [capability_id, operation_id, nonce]);
+assert.equal(report.mac, hmac(token, report.body).toString("base64url"));
+
+console.log("The signatures, digests and MACs match.");
