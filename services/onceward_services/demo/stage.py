@@ -67,7 +67,7 @@ class Venue:
     @classmethod
     def open(cls, cleanup: ExitStack, say: Say, *, dashboard: bool) -> "Venue":
         """Blocks until the stack is ready. It lasts as long as `cleanup`."""
-        port, dashboard_port = free_ports(2)
+        [port] = free_ports(1)
         secret = base64.b64encode(secrets.token_bytes(32)).decode()
         os.environ[_SECRET_VARIABLE] = secret  # the worker inherits it
         cleanup.callback(os.environ.pop, _SECRET_VARIABLE)
@@ -79,8 +79,7 @@ class Venue:
         }
         settings: dict[str, Any] = {
             "adapters": {ADAPTER: {"kind": "http", "action_types": [ORDER], "options": options}},
-            "dashboard": {"enabled": dashboard, "port": dashboard_port},
-            "gateway": {"enabled": False},
+            "dashboard": {"enabled": dashboard},
         }
         stack = cleanup.enter_context(throwaway_stack(settings=settings, say=say))
         return cls(stack.home, port, secret)
