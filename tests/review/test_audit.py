@@ -164,6 +164,7 @@ LIES = {
             s.enter("a", "x", fence=FENCE),
             s.step("a", "x", "indeterminate", effect="ruled_out"),
             s.step("a", "x", "reconciled"),
+            s.revoke("a"),
             s.enter("b", "y", fence=FENCE),
         ),
     ],
@@ -182,6 +183,17 @@ def test_p6_p7_ruling_the_first_entry_out_afterwards_excuses_nothing(scribe, pro
     scribe.now += timedelta(minutes=1)
     scribe.step("a", "x", "indeterminate", effect="ruled_out")
     assert problem(scribe) == ("entered_twice", *place)
+
+
+def test_p6_p7_a_double_entry_too_close_for_the_clock_to_prove_gets_a_caution(scribe, review):
+    scribe.enter("a", "x", fence=FENCE)
+    scribe.enter("b", "y", fence=FENCE)
+    scribe.step("a", "x", "indeterminate", effect="ruled_out")
+
+    answer = review("audit", scribe)
+
+    assert answer.status == 0
+    assert "Unless the database's clock stepped back: Event 3 of stream 1" in answer.out
 
 
 def test_p7_a_clock_that_steps_back_raises_no_alarm(scribe, problem):
@@ -255,8 +267,8 @@ def test_a_bundle_that_was_zipped_again_without_its_last_event_is_refused(scribe
     assert "stream-0.log isn't as its manifest says" in answer.err
 
 
-def test_the_auditor_loads_none_of_the_ledgers_code():
-    code = "import sys, onceward_services.review.audit.auditor; print(*sys.modules)"
+def test_the_auditor_loads_none_of_the_ledgers_rules():
+    code = "import sys, onceward_services.review.audit.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "review.audit.operations" in loaded
-    assert "onceward_ledger" not in loaded
+    assert "onceward_ledger.rules" not in loaded

@@ -20,9 +20,15 @@ class Merge:
         self._queues: dict[int, deque[SignedEvent]] = {stream: deque() for stream in streams}
         self._control_number = 0
         self._registered: set[str] = set()
+        self._breaks: dict[int, Alarm] = {}
 
     def add(self, signed: SignedEvent) -> None:
-        self._queues[signed.event.stream].append(signed)
+        if signed.event.stream not in self._breaks:
+            self._queues[signed.event.stream].append(signed)
+
+    def end_with(self, alarm: Alarm) -> None:
+        """`ready` raises this in its turn, after the sound events of its stream."""
+        self._breaks.setdefault(alarm.stream, alarm)
 
     def empty_streams(self) -> list[int]:
         """Reading only these keeps the merge's memory small."""
@@ -34,6 +40,7 @@ class Merge:
 
     def ready(self, at_end: Collection[int]) -> Iterator[SignedEvent]:
         """Events, until a stream that isn't at its end runs dry: its next one might come first."""
+        self._raise_if_reached()
         if any(stream not in at_end for stream in self.empty_streams()):
             return
         while free := [s.event for s in self.waiting() if not self._lacks(s.event)]:
@@ -44,6 +51,7 @@ class Merge:
                 self._registered.add(event.body.issued.capability.capability_id)
             queue = self._queues[event.stream]
             yield queue.popleft()
+            self._raise_if_reached()
             if not queue and event.stream not in at_end:
                 return
 
@@ -52,6 +60,11 @@ class Merge:
         event = min((signed.event for signed in self.waiting()), key=_place)
         problem = f"depends on {self._lacks(event)}, which is missing."
         return Alarm("missing_cause", event.stream, event.number, problem)
+
+    def _raise_if_reached(self) -> None:
+        for stream, alarm in self._breaks.items():
+            if not self._queues[stream]:
+                raise alarm
 
     def _lacks(self, event: Event) -> str | None:
         if event.stream != CONTROL_STREAM and event.control_seen > self._control_number:

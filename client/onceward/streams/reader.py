@@ -1,13 +1,14 @@
 """Reads the outcome topics from their start: up to now, or for ever."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 
 from onceward import kafka
 from onceward.deployment import Deployment
-from onceward.streams.chains import Chains, Junk, SignedEvent, log, log_junk
+from onceward.streams.chains import Alarm, Chains, Junk, SignedEvent, log, log_junk
 from onceward.streams.merge import Merge
 from onceward.streams.records import POLL_SECONDS, Record, Records, open_records, streams_of
 
@@ -87,6 +88,7 @@ class EventReader:
 
     async def _follow(self, records: Records, on_current: Callable[[], None]) -> Events:
         held: list[SignedEvent] = []
+        warn_at = time.monotonic() + RELAY_SECONDS
         while True:
             self.ends = await records.ends()
             async for signed in self._read_to_ends(records):
@@ -94,6 +96,10 @@ class EventReader:
             held, held_before = self.merge.waiting(), held
             if not any(signed in held_before for signed in held):
                 on_current()
+                warn_at = time.monotonic() + RELAY_SECONDS
+            elif time.monotonic() > warn_at:
+                log.warning("%s Its stream waits.", self.merge.alarm())
+                warn_at = math.inf
             ask_again_at = time.monotonic() + POLL_SECONDS
             while time.monotonic() < ask_again_at:
                 self._take(await records.fetch(self.merge.empty_streams()))
@@ -111,8 +117,11 @@ class EventReader:
 
     def _take(self, fetched: list[Record]) -> None:
         for stream, offset, value in fetched:
-            if signed := self.chains.accept(stream, value, offset):
-                self.merge.add(signed)
+            try:
+                if signed := self.chains.accept(stream, value, offset):
+                    self.merge.add(signed)
+            except Alarm as alarm:
+                self.merge.end_with(alarm)
 
     def _ready(self) -> Iterator[SignedEvent]:
         return self.merge.ready({stream for stream in self.ends if self._is_at_end(stream)})

@@ -45,10 +45,10 @@ def show_verdict(verdict: Verdict, source: Source) -> None:
             "Postgres": verdict.postgres.message,
         }
     )
-    if verdict.junk.named:
+    if notes := [*verdict.cautions, *verdict.junk.named]:
         output.show()
-    for junk in verdict.junk.named:
-        output.show(str(junk), "yellow")
+    for note in notes:
+        output.show(str(note), "yellow")
     if unnamed := verdict.junk.total - len(verdict.junk.named):
         output.show(f"And {unnamed:,} more.", "yellow")
     if problem and problem.code == "forged":

@@ -10,8 +10,7 @@ from typing import Any
 
 from onceward.streams import Alarm
 from onceward.streams.records import streams_of
-from onceward_ledger.store.database import Connection, Database
-from onceward_ledger.store.journal import Journal
+from onceward_ledger.store.database import SQL, Connection, Database
 from onceward_schemas import envelope
 from onceward_schemas.canonical import digest
 from onceward_services.review.audit.auditor import Auditor
@@ -34,24 +33,29 @@ async def compare(
         database.connect() as connection,
         connection.transaction(isolation="repeatable_read", readonly=True),
     ):
-        journal = Journal(connection)
-        heads = dict.fromkeys(streams_of(source.partitions), 0) | await journal.heads()
+        stored = {row["stream"]: row["number"] for row in await connection.fetch(SQL["read_heads"])}
+        heads = dict.fromkeys(streams_of(source.partitions), 0) | stored
         if len(heads) != source.partitions + 1:
             raise Difference(f"Postgres has {len(heads) - 1} partitions, not {source.partitions}.")
         ahead = sum(head - source.chains.head(stream) for stream, head in heads.items())
-        await _compare_journal(journal, source, on_progress)
-        await _audit_unpublished(journal, heads, source, auditor)
+        await _compare_journal(connection, source, on_progress)
+        await _audit_unpublished(connection, heads, source, auditor)
         await _compare_tables(connection, auditor)
     return ahead
 
 
-async def _compare_journal(journal: Journal, source: Source, on_progress: OnProgress) -> None:
+async def _journal(connection: Connection, stream: int, after: int, last: int) -> dict[int, bytes]:
+    rows = await connection.fetch(SQL["read_journal"], stream, after, last)
+    return {row["number"]: row["event"] for row in rows}
+
+
+async def _compare_journal(connection: Connection, source: Source, on_progress: OnProgress) -> None:
     heads = {stream: source.chains.head(stream) for stream in streams_of(source.partitions)}
     compared = 0
     for stream, head in heads.items():
         for after in range(0, head, PAGE):
             last = min(head, after + PAGE)
-            rows = {row.number: row.event for row in await journal.read(stream, after, last)}
+            rows = await _journal(connection, stream, after, last)
             for number in range(after + 1, last + 1):
                 if number not in rows:
                     problem = "isn't in Postgres. If it was restored, run `onceward recover`."
@@ -63,7 +67,7 @@ async def _compare_journal(journal: Journal, source: Source, on_progress: OnProg
 
 
 async def _audit_unpublished(
-    journal: Journal, heads: dict[int, int], source: Source, auditor: Auditor
+    connection: Connection, heads: dict[int, int], source: Source, auditor: Auditor
 ) -> None:
     chains, merge = source.chains, source.merge
     while True:
@@ -76,8 +80,8 @@ async def _audit_unpublished(
         for stream in due:
             after = chains.head(stream)
             last = min(heads[stream], after + PAGE)
-            for row in await journal.read(stream, after, last):
-                if accepted := chains.accept(stream, row.event):
+            for event in (await _journal(connection, stream, after, last)).values():
+                if accepted := chains.accept(stream, event):
                     merge.add(accepted)
             if chains.head(stream) < last:
                 problem = "is missing from Postgres's journal, or isn't as the ledger signed it."

@@ -60,8 +60,15 @@ class Fences:
                     standing.append(entry)
 
     def first_breach(self) -> Alarm | None:
-        self._doubts = [pair for pair in self._doubts if not self._is_excused(*pair)]
-        return _twice(*self._doubts[0]) if self._doubts else None
+        return next((_twice(*p) for p in self._doubts if not _is_excused(*p, self._slack)), None)
+
+    def close_calls(self) -> list[str]:
+        """Entries that are sound only if the clock stepped back."""
+        return [
+            f"Unless the database's clock stepped back: {_twice(*pair)}"
+            for pair in self._doubts
+            if _is_excused(*pair, self._slack) and not _is_excused(*pair, 0)
+        ]
 
     def _enter(self, fence: str, entry: _Entry) -> None:
         standing = self._standing.setdefault(fence, [])
@@ -72,20 +79,21 @@ class Fences:
         standing.append(entry)
         self._unconfirmed[entry.key] = entry
 
-    def _is_excused(self, one: _Entry, other: _Entry) -> bool:
-        return self._made_way(one, other) or self._made_way(other, one)
 
-    def _made_way(self, first: _Entry, second: _Entry) -> bool:
-        return (
-            first.ruled_out is not None
-            and self._may_precede(first.ruled_out, second.entered)
-            and (first.confirmed is None or self._may_precede(second.entered, first.confirmed))
-        )
-
-    def _may_precede(self, first: Place, second: Place) -> bool:
+def _is_excused(one: _Entry, other: _Entry, slack: float) -> bool:
+    def may_precede(first: Place, second: Place) -> bool:
         if first.control_seen != second.control_seen:
             return first.control_seen < second.control_seen
-        return first.at <= second.at + self._slack
+        return first.at <= second.at + slack
+
+    def made_way(first: _Entry, second: _Entry) -> bool:
+        return (
+            first.ruled_out is not None
+            and may_precede(first.ruled_out, second.entered)
+            and (first.confirmed is None or may_precede(second.entered, first.confirmed))
+        )
+
+    return made_way(one, other) or made_way(other, one)
 
 
 def _twice(first: _Entry, second: _Entry) -> Alarm:

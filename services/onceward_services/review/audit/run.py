@@ -46,6 +46,8 @@ class Verdict:
     repeats: int
     junk: JunkHeap
     postgres: Comparison
+    cautions: list[str]
+    """What the record can neither prove nor rule out."""
 
     def plain(self) -> dict[str, Any]:
         return {
@@ -59,6 +61,7 @@ class Verdict:
             "skipped": self.junk.total,
             "junk": [asdict(junk) for junk in self.junk.named],
             "postgres": asdict(self.postgres),
+            "cautions": self.cautions,
         }
 
 
@@ -85,7 +88,8 @@ async def audit(
     forged = [junk for junk in source.junk.named if junk.code == "forged"]
     if problem is None and forged and not allow_forged:
         problem = Problem("forged", str(forged[0]), forged[0].stream, forged[0].number)
-    return Verdict(problem, *counts, heads, source.chains.repeats, source.junk, postgres)
+    cautions = auditor.fences.close_calls()
+    return Verdict(problem, *counts, heads, source.chains.repeats, source.junk, postgres, cautions)
 
 
 async def _check_events(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
+from onceward_schemas.events import Controlled, Event
 from onceward_schemas.money import unit_name
 from onceward_services.review.replay.history import History, Move
 from onceward_services.review.replay.report import shown_amount
@@ -37,7 +38,7 @@ def charts(history: History) -> list[Chart]:
     if not times:
         return []
     start = max(min(times), history.selection.since or min(times))
-    end = max(start, *times, *(event.at for event, _ in history.controls))
+    end = max(start, *times, *(at for at, _ in _controls(history)))
     length = max((end - start) * 1.03, timedelta(milliseconds=100))
     return [
         _chart(history, unit, moves, start, length)
@@ -79,11 +80,11 @@ def _chart(
 
     controls: list[tuple[int, str, bool]] = []
     named_at = -RIGHT
-    for event, control in history.controls:
-        if event.at >= start and control.change.kind not in ("set_allowance", "grant"):
-            has_room = (x := x_of(event.at)) - named_at > 60
+    for at, kind in _controls(history):
+        if at >= start:
+            has_room = (x := x_of(at)) - named_at > 60
             named_at = x if has_room else named_at
-            controls.append((x, control.change.kind, has_room))
+            controls.append((x, kind, has_room))
     return Chart(
         unit=unit_name(unit[0]),
         layers=[(LAYERS[n], stacked(LAYERS[: n + 1])) for n in reversed(range(len(LAYERS)))],
@@ -92,6 +93,17 @@ def _chart(
         times=[(x_of(at), _tick(at, length)) for at in (start + length * n / 5 for n in range(5))],
         controls=controls,
     )
+
+
+def _controls(history: History) -> list[tuple[datetime, str]]:
+    """Each stop in the timeline, and each lifting of one."""
+    return [
+        (event.at, event.body.change.kind)
+        for event in history.timeline
+        if isinstance(event, Event)
+        and isinstance(event.body, Controlled)
+        and event.body.change.kind not in ("set_allowance", "grant")
+    ]
 
 
 def _round_step(most: int) -> int:
