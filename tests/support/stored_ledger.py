@@ -17,7 +17,8 @@ from tests.support.waiting import wait_until
 
 # Stops a marked connection inside its COMMIT, with all written and every lock held.
 GATE = """
-CREATE OR REPLACE FUNCTION wait_at_gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+CREATE OR REPLACE FUNCTION wait_at_gate() RETURNS trigger
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 BEGIN
     IF current_setting('test.gated', true) = 'on' THEN
         PERFORM pg_advisory_xact_lock_shared(7);
