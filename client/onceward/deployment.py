@@ -1,6 +1,7 @@
 """Where a ledger is and how to recognise it. Nothing secret is ever written out from here."""
 
 import os
+import re
 import ssl
 import tomllib
 from pathlib import Path
@@ -22,6 +23,7 @@ from onceward_schemas.model import Bytes32, Model, Name, explain
 VARIABLES = "ONCEWARD_KAFKA__"
 FILE_VARIABLE = "ONCEWARD_KAFKA_FILE"
 
+_ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):\d{1,5}")
 _FILES = ("ca_file", "cert_file", "key_file")
 LocalFile = Annotated[Path | None, Field(exclude=True)]
 
@@ -74,6 +76,13 @@ class KafkaSettings(Model):
     cert_file: LocalFile = None
     key_file: LocalFile = None
     sasl: Annotated[Sasl | None, Field(exclude=True)] = None
+
+    @field_validator("bootstrap_servers")
+    @classmethod
+    def _are_addresses(cls, servers: str) -> str:
+        if not all(_ADDRESS.fullmatch(server.strip()) for server in servers.split(",")):
+            raise ValueError("write HOST:PORT, or several with commas between")
+        return servers
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -168,8 +177,15 @@ class Deployment(Model):
     kafka: KafkaSettings
     """Once read from JSON, it has this host's address and login for Kafka, if there are any."""
     ledger_keys: tuple[Bytes32, ...]
+    """Every key that has signed events, or soon may."""
+    retired_keys: tuple[Bytes32, ...] = ()
     sealing_key: Bytes32
     action_types: tuple[ActionType, ...]
+
+    @property
+    def signing_keys(self) -> list[str]:
+        """The ledger keys that may sign a reply."""
+        return [key for key in self.ledger_keys if key not in self.retired_keys]
 
     @field_validator("kafka")
     @classmethod

@@ -16,11 +16,19 @@ OUTAGES = (*kafka.UNAVAILABLE, *database.UNAVAILABLE)
 @dataclass(frozen=True, slots=True)
 class Lifecycle:
     ready: asyncio.Event = field(default_factory=asyncio.Event)
+    """A service's stays set once it has been ready. A part's is cleared when it starts over."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    is_part: bool = False
+    parts: list["Lifecycle"] = field(default_factory=list)
+
+    @property
+    def is_serving(self) -> bool:
+        return self.ready.is_set() and all(part.is_serving for part in self.parts)
 
     def part(self) -> "Lifecycle":
         """For one part of a service, which becomes ready in its own time."""
-        return Lifecycle(stopping=self.stopping)
+        self.parts.append(Lifecycle(stopping=self.stopping, is_part=True))
+        return self.parts[-1]
 
     async def ready_after(self, parts: list["Lifecycle"]) -> None:
         for part in parts:
@@ -37,6 +45,8 @@ class Lifecycle:
                 break
             except* OUTAGES as outage:
                 log.warning("starting over", what=what, cause=repr(first_cause(outage)))
+            if self.is_part:
+                self.ready.clear()
             ran_for = asyncio.get_running_loop().time() - started
             pause = 0.1 if ran_for > 10 else min(2 * pause, 2)
             with suppress(TimeoutError):

@@ -3,14 +3,24 @@
 from dataclasses import dataclass
 
 from aiokafka.admin import NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from onceward import kafka
 from onceward.topics import Topics
 from onceward_services.home import SetupError
 from onceward_services.settings import Settings
+from onceward_services.topic_metadata import describe
 
 HOUR_MS = 3_600_000
+
+_FORBIDDEN = (TopicAuthorizationFailedError, PolicyViolationError, InvalidConfigurationError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,36 +58,49 @@ def _config(retention_ms: int) -> dict[str, str]:
     }
 
 
+def with_replicas(spec: TopicSpec, replicas: int) -> dict[str, str]:
+    """Its config, once the replication factor is known."""
+    return spec.config | {"min.insync.replicas": str(min(2, replicas))}
+
+
 async def create_topics(settings: Settings) -> None:
     """Make the topics that are missing, and check the partition counts of the others."""
     specs = required_topics(settings)
     async with kafka.admin(settings.kafka) as admin:
-        described = await admin.describe_topics([spec.name for spec in specs])
-        found = {topic["topic"]: len(topic["partitions"]) for topic in described}
+        cluster = await describe(admin, [spec.name for spec in specs])
+        found = {name: len(topic.partitions) for name, topic in cluster.topics.items()}
         for spec in specs:
-            if found.get(spec.name, 0) not in (0, spec.partitions):
-                raise SetupError(
-                    f"The topic {spec.name} has {found[spec.name]} partitions, and must have "
-                    f"{spec.partitions}. Check `partitions` in the settings."
-                )
-        if not (missing := [spec for spec in specs if not found.get(spec.name)]):
+            if found[spec.name] not in (0, spec.partitions):
+                raise SetupError(wrong_partitions(spec, found[spec.name]))
+        if not (missing := [spec for spec in specs if not found[spec.name]]):
             return
-        replicas = min(3, len((await admin.describe_cluster())["brokers"]))
-        in_sync = {"min.insync.replicas": str(min(2, replicas))}
+        replicas = min(3, cluster.brokers)
         response = await admin.create_topics(
             [
-                NewTopic(spec.name, spec.partitions, replicas, topic_configs=spec.config | in_sync)
+                NewTopic(spec.name, spec.partitions, replicas, None, with_replicas(spec, replicas))
                 for spec in missing
             ]
         )
     for topic, code, message in response.topic_errors:  # aiokafka raises none of these
+        if for_code(code) in _FORBIDDEN:
+            raise SetupError(
+                f"Kafka won't let us create {topic} ({message}). Make the topics that `onceward "
+                "topics` prints, and set create_topics = false."
+            )
         if code not in (0, TopicAlreadyExistsError.errno):
             error: KafkaError = for_code(code)(f"Can't create {topic}: {message}")
             raise error
 
 
+def wrong_partitions(spec: TopicSpec, found: int) -> str:
+    return (
+        f"The topic {spec.name} has {found} partitions, and must have {spec.partitions}. "
+        "Check `partitions` in the settings."
+    )
+
+
 async def require_topics(settings: Settings, names: list[str]) -> None:
-    """Raises as in an outage while any is missing: a writer is about to make it."""
+    """Raises as in an outage while any is missing: somebody may be about to make it."""
     async with kafka.admin(settings.kafka) as admin:
         if missing := set(names) - set(await admin.list_topics()):
             raise KafkaError(f"Waiting for the topic {min(missing)}")

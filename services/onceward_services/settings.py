@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from onceward.deployment import KafkaSettings
@@ -17,8 +17,9 @@ from onceward_services.sections import Port, Section
 
 class PostgresSettings(Section):
     dsn: str = Field(repr=False)
+    password: SecretStr | None = None
     password_file: Path | None = None
-    """Relative to the home."""
+    """Relative to the home. It is read only if there is no `password`."""
 
 
 class AdapterSettings(Section):
@@ -43,6 +44,16 @@ class WorkerSettings(Section):
     callback_port: Port | None = None
 
 
+class MonitoringSettings(Section):
+    """Where each service answers /health, /ready and /metrics. With no port, it doesn't."""
+
+    host: str = "127.0.0.1"
+    writer_port: Port | None = None
+    worker_port: Port | None = None
+    gateway_port: Port | None = None
+    dashboard_port: Port | None = None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         frozen=True,
@@ -56,6 +67,8 @@ class Settings(BaseSettings):
     partitions: Annotated[int, Field(ge=1, le=1024)] = 4
     sealing_key: Bytes32
     """The public key to which holders seal a preimage."""
+    create_topics: bool = True
+    """Whether a writer makes the topics that are missing."""
     kafka: KafkaSettings
     postgres: PostgresSettings | None = None
     trust: Trust = Trust()
@@ -63,6 +76,7 @@ class Settings(BaseSettings):
     worker: WorkerSettings = WorkerSettings()
     dashboard: DashboardSettings = DashboardSettings()
     gateway: GatewaySettings = GatewaySettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
     adapters: dict[Slug, AdapterSettings] = Field(default_factory=dict)
 
     @classmethod

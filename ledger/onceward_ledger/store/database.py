@@ -30,10 +30,13 @@ SQL: dict[str, str] = {
 UNAVAILABLE = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 """What a connection raises when Postgres is down, stalled or read-only."""
 
-_SESSION = {
+SESSION = {
     "application_name": "onceward",
     "timezone": "UTC",
     "jit": "off",
+    # Whatever the server's defaults are, an entry is on disk before a provider hears of it.
+    "synchronous_commit": "on",
+    "default_transaction_isolation": "read committed",
     "lock_timeout": f"{LOCK_WAIT.total_seconds():.0f}s",
     "idle_in_transaction_session_timeout": "30s",
 }
@@ -62,13 +65,22 @@ class Database:
     @asynccontextmanager
     async def connect(self, *, by_key: bool = False) -> AsyncIterator[Connection]:
         """`by_key` is for a connection that only ever finds rows by their keys."""
+        async with self.connect_with(SESSION | (_BY_KEY if by_key else _AD_HOC)) as connection:
+            yield connection
+
+    @asynccontextmanager
+    async def connect_with(
+        self, parameters: dict[str, str], *, keep_statements: bool = True
+    ) -> AsyncIterator[Connection]:
+        """To the primary, with only these start-up parameters."""
         connection = await asyncpg.connect(
             self.dsn,
             password=self.password,
             timeout=10,
             command_timeout=30,
             target_session_attrs=SessionAttribute.primary,
-            server_settings=_SESSION | (_BY_KEY if by_key else _AD_HOC),
+            server_settings=parameters,
+            statement_cache_size=100 if keep_statements else 0,
         )
         try:
             yield connection

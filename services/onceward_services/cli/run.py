@@ -20,14 +20,25 @@ class Role(StrEnum):
     DASHBOARD = auto()
 
 
-@app.command(epilog=output.examples("onceward run writer", "onceward run worker"))
+@app.command(epilog=output.examples("onceward run writer", "onceward run worker --adapter stripe"))
 def run(
     role: Role,
+    adapters: Annotated[
+        list[str] | None,
+        typer.Option("--adapter", metavar="NAME", help="For a worker: only this one. Repeatable."),
+    ] = None,
     ready_file: Annotated[
         Path | None, typer.Option(help="Create this file once the service is serving.")
     ] = None,
 ) -> None:
-    """Run one service in the foreground. On SIGTERM it finishes what it holds, and stops."""
-    from onceward_services.foreground import run_service
+    """Run one service in the foreground.
 
-    run_service(role, ready_file)
+    It starts only if the checks of `onceward doctor` pass, and waits for a server that is down.
+    On SIGTERM it finishes what it holds, and stops.
+    """
+    from onceward_services.foreground import run_service
+    from onceward_services.home import Home
+
+    if adapters and role is not Role.WORKER:
+        raise typer.BadParameter("--adapter is for a worker.")
+    run_service(Home(Home.from_environment().path, tuple(adapters or ())), role, ready_file)

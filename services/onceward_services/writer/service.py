@@ -14,7 +14,7 @@ from onceward_ledger.store.migrate import migrate
 from onceward_services.home import Home, SetupError
 from onceward_services.lifecycle import Lifecycle, alongside, first_cause
 from onceward_services.logs import log
-from onceward_services.provisioning import create_topics
+from onceward_services.provisioning import create_topics, require_topics, required_topics
 from onceward_services.writer.control import serve_control
 from onceward_services.writer.spending import serve_spending
 from onceward_services.writer.tenure import Tenure, Writer
@@ -49,7 +49,10 @@ async def serve(home: Home, life: Lifecycle) -> None:
 async def _prepare(writer: Writer) -> None:
     async with writer.database.connect() as connection:
         await migrate(connection, writer.policy.state_domain, writer.policy.partitions)
-    await create_topics(writer.settings)
+    if writer.settings.create_topics:
+        await create_topics(writer.settings)
+    # A broker hears of a new topic a moment later. A group that formed before would get nothing.
+    await require_topics(writer.settings, [spec.name for spec in required_topics(writer.settings)])
 
 
 async def _serve_assignments(writer: Writer, topic: str, lane: Serve, life: Lifecycle) -> None:

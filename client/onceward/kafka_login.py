@@ -1,0 +1,81 @@
+"""Finds out why Kafka won't talk to us. aiokafka says "Unable to bootstrap" whatever the cause."""
+
+import asyncio
+import ssl
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+
+from onceward.deployment import BadKafkaSettings, KafkaSettings
+
+PROBE_SECONDS = 3
+
+
+async def why_refused(settings: KafkaSettings) -> str | None:
+    """One line with the fix and no secret. None if Kafka lets us in, or is merely down."""
+    try:
+        options = settings.client_options()
+    except BadKafkaSettings as error:
+        return str(error)
+    brokers = collect_hosts(options.pop("bootstrap_servers"), randomize=False)
+    causes = await asyncio.gather(*(_probe(settings, *at[:2], options) for at in brokers))
+    for (host, port, _), cause in zip(brokers, causes, strict=True):
+        if cause:
+            return f"Kafka at {host}:{port} {cause}"
+    return None
+
+
+async def _probe(
+    settings: KafkaSettings, host: str, port: int, options: dict[str, Any]
+) -> str | None:
+    error = await _attempt(host, port, options)
+    user = settings.sasl and settings.sasl.username
+    match error:
+        case None | ConnectionRefusedError():
+            return None
+        case ssl.SSLCertVerificationError():
+            return (
+                f"has a certificate that we can't trust ({error.verify_message.rstrip('.')}). "
+                "Check kafka.ca_file, and the host's name."
+            )
+        case ssl.SSLError() if "CERTIFICATE" in str(error) or "UNKNOWN_CA" in str(error):
+            return "wants a client certificate that it trusts. Check kafka.cert_file."
+        case errors.SaslAuthenticationFailed():
+            return f"refused the password of {user!r}. Check [kafka.sasl]."
+        case errors.UnsupportedSaslMechanismError():
+            return f"doesn't offer {options['sasl_mechanism']}. Check kafka.sasl.mechanism."
+        case errors.IllegalSaslStateError():
+            return "takes no SASL login on this port. Check the port, or remove [kafka.sasl]."
+
+    # It hung up, as a proxy does whose broker is down. Only an answer to something else shows more.
+    if not user and await _attempt(host, port, options, ask=False) is None:
+        is_hung_up_on = isinstance(await _attempt(host, port, options), errors.KafkaConnectionError)
+        return "wants a login. Add [kafka.sasl]." if is_hung_up_on else None
+    if settings.tls:
+        if await _attempt(host, port, {}, ask=False) is None:
+            return "doesn't speak TLS on this port. Check the port, or kafka.tls."
+        return None
+    secure = {"security_protocol": "SSL", "ssl_context": ssl.create_default_context()}
+    answer = await _attempt(host, port, secure, ask=False)
+    if answer is None or isinstance(answer, ssl.SSLCertVerificationError):
+        return "speaks TLS on this port. Set kafka.tls = true."
+    return None
+
+
+async def _attempt(
+    host: str, port: int, options: dict[str, Any], *, ask: bool = True
+) -> BaseException | None:
+    """What went wrong, if anything. A broker tells anyone its versions, but no more than that."""
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            connection = await create_conn(host, port, client_id="onceward", **options)
+            try:
+                if ask:
+                    await connection.send(MetadataRequest([]))
+            finally:
+                connection.close()
+    except (errors.KafkaError, OSError) as error:
+        return error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
+    return None
