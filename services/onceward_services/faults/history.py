@@ -1,0 +1,114 @@
+"""All that a run left behind, from four witnesses: agents, the provider, the topics, the database.
+
+Times are seconds since the epoch, on one clock. Amounts are in minor units.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import orjson
+
+Key = tuple[str, str]
+"""A capability's id and an operation's."""
+
+CONTROL = -1
+
+
+class Violation(NamedTuple):
+    promise: str
+    """P1 to P9, "truth" for an answer that the provider's record belies, or "price"."""
+    detail: str
+
+
+class Asked(NamedTuple):
+    """An action that an agent signed."""
+
+    digest: str
+    amount: int
+    once: str
+    """What may be paid only once: the invoice."""
+
+
+class Told(NamedTuple):
+    key: Key
+    state: str
+    effect: str
+
+
+class Request(NamedTuple):
+    """A request that reached the provider."""
+
+    at: float
+    idempotency_key: str
+    body: bytes
+    acted: bool
+
+
+class Published(NamedTuple):
+    at: float
+    value: bytes
+
+
+class OperationRow(NamedTuple):
+    state: str
+    effect: str
+    idempotency_key: str
+
+
+class CapabilityRow(NamedTuple):
+    total: int
+    reserved: int
+    consumed: int
+    revoked: bool
+
+
+class Fault(NamedTuple):
+    kind: str
+    start: float
+    end: float
+    is_free: bool = False
+    """Nothing that entered between `start` and `end` may go unsent."""
+
+
+@dataclass(slots=True)
+class History:
+    ledger_key: str
+
+    asked: dict[Key, list[Asked]] = field(default_factory=dict)
+    told: set[Told] = field(default_factory=set)
+    changes: dict[str, int] = field(default_factory=dict)
+    """By its id, the number that an operator was given for each control change."""
+    mistaken: set[Key] = field(default_factory=set)
+    """Operations about which an operator signed a finding that was false."""
+
+    requests: list[Request] = field(default_factory=list)
+
+    outcomes: dict[int, list[Published]] = field(default_factory=dict)
+    """By stream, in the topic's order, repeats and all."""
+    texts: dict[str, list[bytes]] = field(default_factory=dict)
+    """By name: each other topic, and each log."""
+
+    journal: dict[int, list[bytes]] = field(default_factory=dict)
+    """By stream, the SHA-256 of each row."""
+    operations: dict[Key, OperationRow] = field(default_factory=dict)
+    capabilities: dict[str, CapabilityRow] = field(default_factory=dict)
+
+    secrets: list[bytes] = field(default_factory=list)
+    """Holders' secrets, reservation tokens, private keys and credentials."""
+    faults: list[Fault] = field(default_factory=list)
+    breakdowns: list[str] = field(default_factory=list)
+    """What stopped, or never finished, though no fault was on it."""
+
+    def ask(self, key: Key, action: dict[str, Any], amount: int, once: str) -> None:
+        """Note a spend or a hold. The action is ASCII, with no float."""
+        signed = digest(orjson.dumps(action, option=orjson.OPT_SORT_KEYS))
+        self.asked.setdefault(key, []).append(Asked(signed, amount, once))
+
+
+def digest(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def named(key: Key) -> str:
+    return "/".join(key)

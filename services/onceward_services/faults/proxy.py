@@ -1,0 +1,86 @@
+"""A loopback proxy that cuts connections, at once or when a chosen request passes."""
+
+import asyncio
+import re
+import struct
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from onceward_services.stack.ports import LOOPBACK
+
+COMMIT = re.compile(rb"COMMIT;?\0")
+PUBLISHED_ENTRY = re.compile(rb'"step":"provider_entered"')
+
+_CHUNK_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Trap:
+    pattern: re.Pattern[bytes]
+    lets_through: bool
+    sprung: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Proxy:
+    port: int
+
+    def __init__(self, server_port: int) -> None:
+        self._server_port = server_port
+        self._clients: set[asyncio.StreamWriter] = set()
+        self._trap: _Trap | None = None
+
+    async def __aenter__(self) -> Self:
+        self._listener = await asyncio.start_server(self._serve, LOOPBACK, 0, limit=_CHUNK_BYTES)
+        self.port = self._listener.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._listener.close()
+        self.cut_all()
+
+    def cut_all(self) -> None:
+        for client in list(self._clients):
+            client.transport.abort()
+
+    async def cut_at(self, pattern: re.Pattern[bytes], *, lets_through: bool) -> None:
+        """Cut the next client to send this, and return then. The server may or may not get it."""
+        self._trap = trap = _Trap(pattern, lets_through)
+        try:
+            await trap.sprung.wait()
+        finally:
+            self._trap = None
+
+    async def _serve(self, asks: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        def on_request(data: bytes) -> bytes:
+            if not ((trap := self._trap) and trap.pattern.search(data)):
+                return data
+            self._trap = None
+            trap.sprung.set()
+            client.transport.abort()
+            return data if trap.lets_through else b""
+
+        self._clients.add(client)
+        with closing(client), suppress(OSError):
+            answers, server = await asyncio.open_connection(
+                LOOPBACK, self._server_port, limit=_CHUNK_BYTES
+            )
+            await asyncio.gather(
+                _pump(asks, on_request, server), _pump(answers, self._readdress, client)
+            )
+        self._clients.discard(client)
+
+    def _readdress(self, data: bytes) -> bytes:
+        """Kafka tells its clients where to find it, which would lead them round the proxy."""
+        old, new = (struct.pack(">i", port) for port in (self._server_port, self.port))
+        return data.replace(LOOPBACK.encode() + old, LOOPBACK.encode() + new)
+
+
+async def _pump(
+    source: asyncio.StreamReader, pass_on: Callable[[bytes], bytes], sink: asyncio.StreamWriter
+) -> None:
+    with closing(sink), suppress(OSError):
+        while (data := await source.read(_CHUNK_BYTES)) and not sink.is_closing():
+            sink.write(pass_on(data))
+            await sink.drain()

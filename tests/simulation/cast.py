@@ -1,0 +1,108 @@
+"""The keys, settings and root capabilities that every run shares. Making them takes time."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from onceward import Issuer
+from onceward.topics import Topics
+from onceward_ledger.policy import Limits, Policy, Route
+from onceward_schemas.action_types import BUILT_IN
+from onceward_schemas.canonical import to_base64url
+from onceward_schemas.keys import SealingKey, SigningKey
+from onceward_schemas.money import Amount
+from onceward_schemas.proofs import key_prover
+from onceward_schemas.receipts import SOLE_CUSTODY, Bounds, Holder, Issued
+from onceward_schemas.scopes import constrained
+from onceward_schemas.trust import OperatorKey, PinnedKey, Trust
+from onceward_services.settings import WorkerSettings
+
+START = datetime(2027, 1, 4, 9, tzinfo=UTC)
+PAYMENT = "payment.release.1"
+ADAPTER = "bank"
+TEAM = "buyers"
+TOPICS = Topics("")
+CALL_SECONDS = 1
+WORKER = WorkerSettings(dispatch_window_seconds=3, breaker_failures=3, breaker_pause_seconds=1)
+
+SECRETS = {
+    name: hashlib.sha256(name.encode()).digest()
+    for name in ("ledger", "delegation", "issuer", "operator", "sealing", "adapter", "holder")
+}
+TEXTS = {name: to_base64url(secret) for name, secret in SECRETS.items()}
+KEYS = {name: SigningKey(text) for name, text in TEXTS.items()}
+AS_HOLDER, AS_OPERATOR = key_prover(KEYS["holder"]), key_prover(KEYS["operator"])
+
+
+def _pinned(name, kind=PinnedKey):
+    return (kind(name=name, key=KEYS[name].public),)
+
+
+POLICY = Policy(
+    state_domain="simulation",
+    partitions=2,
+    trust=Trust(
+        issuers=_pinned("issuer"),
+        authorizers=_pinned("issuer"),
+        delegators=_pinned("delegation"),
+        operators=_pinned("operator", OperatorKey),
+        approvers=_pinned("operator"),
+        ledger=_pinned("ledger"),
+    ),
+    limits=Limits(
+        command_age_seconds=4,
+        reservation_seconds=5,
+        hold_seconds=3,
+        approval_seconds=5,
+        first_pause_seconds=1,
+        reconcile_seconds=10,
+    ),
+    action_types=BUILT_IN,
+    routes={PAYMENT: Route(ADAPTER, ADAPTER)},
+    adapter_keys={ADAPTER: TEXTS["adapter"]},
+    ledger_key=KEYS["ledger"],
+    delegation_key=KEYS["delegation"],
+    sealing_key=SealingKey(TEXTS["sealing"]),
+)
+
+
+@dataclass(frozen=True)
+class Capability:
+    issued: Issued
+    id: str
+    receipt_digest: str
+
+    @classmethod
+    def of(cls, issued):
+        return cls(issued, issued.capability.capability_id, issued.receipt.digest())
+
+    @property
+    def named(self):
+        return {"capability_id": self.id, "receipt_digest": self.receipt_digest}
+
+
+def dollars(count):
+    return Amount.parse(f"{count}.00 USD")
+
+
+@functools.cache
+def bounds(capability_id, subject, budget, revocation):
+    return Bounds(
+        capability_id=capability_id,
+        subject=subject,
+        scope=constrained({PAYMENT: []}),
+        budget=dollars(budget),
+        holder=Holder.of("ed25519-operation-proof", TEXTS["holder"]),
+        threshold=SOLE_CUSTODY,
+        revocation_mode=revocation,
+        not_before=START,
+        expires_at=START + timedelta(days=1),
+    )
+
+
+@functools.cache
+def root(name, budget, revocation):
+    issuer = Issuer("issuer", KEYS["issuer"], KEYS["issuer"])
+    terms = bounds(name, name, budget, revocation)
+    return Capability.of(issuer.sign(terms, POLICY.state_domain, TEAM))

@@ -1,0 +1,157 @@
+"""Workers with the real attempts and breaker, and a provider that has no idempotency."""
+
+import asyncio
+
+from aiokafka import TopicPartition
+
+from onceward_adapters import Adapter, Confirmed, Declined, NotReady, NotSent, Unknown
+from onceward_schemas import envelope, reports
+from onceward_schemas.canonical import canonical
+from onceward_schemas.keys import new_id
+from onceward_schemas.operations import stream_of
+from onceward_schemas.work import Entries, Offers
+from onceward_services.faults.history import Request
+from onceward_services.worker.attempts import Attempts
+from onceward_services.worker.breaker import Breaker
+from tests.simulation.cast import ADAPTER, CALL_SECONDS, POLICY, TEXTS, TOPICS, WORKER
+from tests.simulation.clock import Process
+
+STEPS = ("after preparing", "after admitting", "before calling", "during the call", "after calling")
+
+
+def report(world, stream, body):
+    data = reports.Report.signed(body, ADAPTER, TEXTS["adapter"]).encode()
+    return world.network.post(TopicPartition(TOPICS.reports, stream), data)
+
+
+class Provider:
+    def __init__(self, world):
+        self._world = world
+        self._trouble = world.dice.choice((0, 0.2, 0.6))
+        self.statements = {}
+        """By idempotency key, what it would say if asked."""
+
+    def receive(self, key, body):
+        """The answer, or None for silence."""
+        world, dice = self._world, self._world.dice
+        acts, speaks = True, True
+        if dice.random() < self._trouble:
+            acts, speaks = dice.choice(((True, False), (False, False), (False, True)))
+        world.history.requests.append(Request(world.time(), key, body, acts))
+        world.say("provider got", key, "acts" if acts else "doesn't act")
+        if acts or speaks:
+            self.statements[key] = Confirmed(f"paid-{key[-8:]}") if acts else Declined("No funds.")
+            if dice.random() < self._trouble:
+                world.loop.call_later(dice.expovariate(1), self._call_back, key)
+        return self.statements[key] if speaks else None
+
+    def _call_back(self, key):
+        effect = "confirmed" if isinstance(self.statements[key], Confirmed) else "ruled_out"
+        seen = reports.Observation(effect=effect)
+        finding = reports.Finding(idempotency_key=key, source="callback", observation=seen)
+        report(self._world, stream_of(key), finding)
+
+
+class Bank(Adapter):
+    timeout = CALL_SECONDS
+
+    def __init__(self, world, provider, process):
+        self._world, self._provider, self._process = world, provider, process
+
+    async def prepare(self, action, call):
+        if self._world.suffers("provider down", 1):
+            raise NotReady("Can't connect.")
+        await self._process.reach("after preparing")
+        return canonical(action)
+
+    async def execute(self, request, call):
+        world = self._world
+        await self._process.reach("before calling")
+        if world.suffers("provider down", 1):
+            return NotSent("Can't connect.")
+        answer = self._provider.receive(call.idempotency_key, request)
+        await self._process.reach("during the call")
+        await asyncio.sleep(world.latency() * 5)
+        if answer is None and world.dice.random() < 0.5:
+            try:
+                await asyncio.sleep(2 * CALL_SECONDS)
+            except asyncio.CancelledError:
+                if world.dice.random() < 0.7:
+                    raise
+                await asyncio.sleep(2 * CALL_SECONDS)  # as a thread, it can't be interrupted
+                answer = self._provider.statements.get(call.idempotency_key)
+        await self._process.reach("after calling")
+        return answer or Unknown("The connection ended without an answer.")
+
+    async def lookup(self, action, call):
+        return self._provider.statements.get(call.idempotency_key)
+
+
+class Worker(Process):
+    def __init__(self, world, provider):
+        super().__init__()
+        self._world = world
+        self._partition = world.dice.randrange(POLICY.partitions)
+        self._stopping = asyncio.Event()
+        self._runs = []
+        self._attempts = Attempts(
+            Bank(world, provider, self),
+            WORKER,
+            Breaker(WORKER, self._announce),
+            self._send,
+            self._partition,
+            self._stopping,
+            world.now,
+        )
+        world.network.readers[TOPICS.entries(ADAPTER)].append(self._on_entries)
+
+    @property
+    def is_busy(self):
+        return not self.is_dead and not all(run.done() for run in self._runs)
+
+    def stop(self):
+        self._stopping.set()
+
+    def take(self, record):
+        """Unlike a real worker it remembers no offer, so that each repeat reaches the ledger."""
+        for offer in envelope.verify(record, POLICY.trust.ledger_keys, Offers).items:
+            act = self._attempts.run if offer.kind == "enter" else self._attempts.look_up
+            self._runs.append(self.spawn(act(offer)))
+
+    def _on_entries(self, partition, record):
+        if partition == self._partition and not self.is_dead:
+            for entry in envelope.verify(record, POLICY.trust.ledger_keys, Entries).items:
+                self.deliver(self._attempts.on_entry, entry)
+
+    def _send(self, stream, body):
+        self._world.say("worker reports", body.kind, getattr(body, "reservation", ""))
+        delivered = report(self._world, stream, body)
+        if body.kind == "admit" and (trap := self.traps.pop("after admitting", None)):
+            trap()
+        return delivered
+
+    def _announce(self, is_open, why):
+        self._send(0, reports.Breaker(id=new_id("brk"), worker="w", is_open=is_open, detail=why))
+
+
+class Crew:
+    """Two workers in a consumer group: a record of offers goes to one of them."""
+
+    def __init__(self, world):
+        self._world = world
+        self.provider = Provider(world)
+        self.workers = [Worker(world, self.provider) for _ in range(2)]
+        self._all = list(self.workers)
+        world.network.readers[TOPICS.work(ADAPTER)].append(self._on_offers)
+
+    @property
+    def is_busy(self):
+        return any(worker.is_busy for worker in self._all)
+
+    def replace(self, worker):
+        if worker in self.workers:
+            self._all.append(new := Worker(self._world, self.provider))
+            self.workers[self.workers.index(worker)] = new
+
+    def _on_offers(self, partition, record):
+        self._world.dice.choice(self.workers).take(record)

@@ -1,0 +1,162 @@
+"""What the processes of one run share: the dice, the clock, the topics and the database."""
+
+import asyncio
+import random
+from collections import Counter, defaultdict
+from datetime import timedelta
+
+from onceward_ledger.rules import control, dispatch
+from onceward_ledger.rules.books import Books, Tables
+from onceward_ledger.rules.rows import Head
+from onceward_schemas.control import EVERY_DOMAIN, Domain
+from onceward_schemas.events import CONTROL_STREAM
+from onceward_services.faults.history import History, Published
+from tests.simulation.cast import KEYS, POLICY, START
+
+STREAMS = range(CONTROL_STREAM, POLICY.partitions)
+_EPOCH = START.timestamp()
+
+
+class World:
+    def __init__(self, seed, narrate):
+        self.dice = random.Random(seed)
+        self.loop = asyncio.get_running_loop()
+        self.history = History(KEYS["ledger"].public)
+        self.weather = Counter()
+        """The faults that last for a while and are on now."""
+        self.network = Network(self)
+        self.database = Database(self)
+        self._narrate = narrate
+
+    def now(self):
+        return START + timedelta(seconds=self.loop.time())
+
+    def time(self):
+        return _EPOCH + self.loop.time()
+
+    def latency(self):
+        return self.dice.uniform(0.001, 0.03)
+
+    def suffers(self, fault, odds=0.4):
+        return self.weather[fault] > 0 and self.dice.random() < odds
+
+    def fall_silent(self):
+        self.history, self._narrate = History(self.history.ledger_key), None
+
+    def say(self, *words):
+        if self._narrate:
+            self._narrate(f"{self.loop.time():8.3f}", *words)
+
+
+class Network:
+    """Topics as logs. A record that was acknowledged stays, and all else may go wrong."""
+
+    def __init__(self, world):
+        self._world = world
+        self.logs = defaultdict(list)
+        self.readers = defaultdict(list)
+        """By topic: functions of a partition and a record."""
+        self.committed = Counter()
+
+    def append(self, to, value):
+        self.logs[to].append(Published(self._world.time(), value))
+        for reader in self.readers[to.topic]:
+            reader(to.partition, value)
+
+    def post(self, to, value, key=None):
+        """As `Outbox.post`. Records overtake each other."""
+        world = self._world
+        delivered, delay = world.loop.create_future(), self._delay()
+        is_lost = world.suffers("lose messages") or world.suffers("Kafka down", 1)
+        seems_lost = is_lost or world.suffers("lose messages")
+
+        def arrive():
+            if not is_lost:
+                self.append(to, value)
+            if not delivered.cancelled():
+                delivered.set_result(not seems_lost)
+
+        world.loop.call_later(delay, arrive)
+        if world.suffers("repeat messages", 0.7):
+            world.loop.call_later(delay + self._delay(), self.append, to, value)
+        return delivered
+
+    async def send(self, process, to, records):
+        """As `Producer.send`. If it fails, a first part may be written, even much later."""
+        world, values = self._world, [value for _, value in records]
+        await process.reach("before publishing")
+        if world.suffers("Kafka down", 1) or world.suffers("lose messages", 0.2):
+            written = values[: world.dice.randint(0, len(values))]
+            world.loop.call_later(world.dice.uniform(0, 2), self._append_all, to, written)
+            raise ConnectionError
+        acknowledged = asyncio.Queue()
+        world.loop.call_later(
+            self._delay(), lambda: acknowledged.put_nowait(self._append_all(to, values))
+        )
+        offset = await acknowledged.get()
+        await process.reach("after publishing")
+        return offset
+
+    def _append_all(self, to, values):
+        for value in values:
+            self.append(to, value)
+        return len(self.logs[to]) - 1
+
+    def _delay(self):
+        world = self._world
+        return world.dice.uniform(0, 4) if world.suffers("delay messages") else world.latency()
+
+
+class Database:
+    """One `Tables`. A transaction is one instant: locks and isolation are for chaos to test."""
+
+    def __init__(self, world):
+        self._world = world
+        self.rows = Tables(
+            domains={EVERY_DOMAIN: Domain(name=EVERY_DOMAIN)},
+            heads={stream: Head() for stream in STREAMS},
+        )
+        self.journal = {stream: [] for stream in STREAMS}
+        self._marks = {}
+        self._clock = START
+
+    def apply(self, requests, relay_lag):
+        streams = sorted({request.stream for request in requests})
+        return self._transact(streams, lambda books: dispatch.decide(books, requests), relay_lag)
+
+    def control(self, order):
+        survey = control.Survey(has_members=True)
+        return self._transact([CONTROL_STREAM], lambda books: control.apply(books, order, survey))
+
+    def _transact(self, streams, rules, relay_lag=timedelta(0)):
+        world = self._world
+        if world.suffers("Postgres down", 1) or world.suffers("cut commits", 0.2):
+            raise ConnectionError
+        self._clock = max(world.now(), self._clock + timedelta(microseconds=1))
+        rows = self.rows.copy()
+        rows.heads = {stream: rows.heads[stream] for stream in streams}
+        books = Books(POLICY, rows, self._clock, self.rows.heads[CONTROL_STREAM].number, relay_lag)
+        rules(books)
+
+        heads, self.rows = self.rows.heads | books.rows.heads, books.rows.copy()
+        self.rows.heads = heads
+        for row in books.out.journal:
+            self.journal[row.stream].append(row)
+            world.say("committed", row)
+        if world.suffers("cut commits"):
+            raise ConnectionError  # and yet it committed
+        return books
+
+    # What the relay asks of a `Journal`.
+
+    async def heads(self):
+        return {stream: head.number for stream, head in self.rows.heads.items()}
+
+    async def read(self, stream, after, up_to):
+        return self.journal[stream][after:up_to]
+
+    async def marks(self):
+        return self._marks
+
+    async def save_marks(self, marks):
+        self._marks = self._marks | marks
