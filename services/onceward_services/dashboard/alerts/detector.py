@@ -45,6 +45,8 @@ def broken_in(db: Db, rule: Rule, since: float) -> int | None:
     # An index that is still catching up may not have read a restore, or a finding.
     if domain["frozen"] or current_at is None or current_at < since:
         return None
+    if rule.spend_over:
+        since = max(since, current_at - rule.within_seconds - figures.STALE_SECONDS)  # or it's over
     values = {
         "domain": rule.domain,
         "epoch": domain["epoch"],

@@ -24,6 +24,8 @@ def budget(db: Db, row: sqlite3.Row, now: float) -> Json:
         parts["reserved" if status in _RESERVED else status] += int(amount)
     unit, scale = row["unit"], row["scale"]
     children = "SELECT count(*) FROM capabilities WHERE parent_id = ?"
+    entered = """SELECT coalesce(sum(amount), 0) FROM operations
+                 WHERE capability_id = ? AND entered_at > ?"""
     return {
         "capability_id": id,
         "name": row["name"],
@@ -33,6 +35,7 @@ def budget(db: Db, row: sqlite3.Row, now: float) -> Json:
         "total": shown(row["total"], unit, scale),
         "remaining": shown(row["total"] - parts.total(), unit, scale),
         "parts": {part: shown(parts[part], unit, scale) for part in PARTS if parts[part]},
+        "last_minute": shown(db.execute(entered, (id, now - 60)).fetchone()[0], unit, scale),
         "child_count": db.execute(children, (id,)).fetchone()[0],
     }
 

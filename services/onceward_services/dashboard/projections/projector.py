@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 import faust
 from aiokafka import AIOKafkaConsumer
+from faust.auth import Credentials, SASLCredentials, SSLCredentials
 from faust.contrib.asgi import bind_to_running_loop
 from faust.types import TP
 
@@ -47,8 +48,19 @@ class StartOver(Exception):
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
     """Faust's words for what `onceward.kafka` tells every other client."""
-    servers = settings.bootstrap_servers.split(",")
-    return {"broker": [f"kafka://{server.strip()}" for server in servers]}
+    servers, tls = settings.bootstrap_servers.split(","), settings.ssl_context()
+    credentials: Credentials | None = SSLCredentials(tls) if tls else None
+    if sasl := settings.sasl:
+        credentials = SASLCredentials(
+            username=sasl.username,
+            password=sasl.read_password(),
+            mechanism=sasl.mechanism,
+            ssl_context=tls,
+        )
+    return {
+        "broker": [f"kafka://{server.strip()}" for server in servers],
+        "broker_credentials": credentials,
+    }
 
 
 class Projector:

@@ -76,6 +76,8 @@ CREATE INDEX operations_by_status ON operations (status, recorded_at);
 CREATE INDEX operations_by_capability ON operations (capability_id, recorded_at);
 CREATE INDEX entries ON operations (domain, epoch, unit, entered_at, amount)
     WHERE entered_at IS NOT NULL;
+CREATE INDEX entries_by_capability ON operations (capability_id, entered_at, amount)
+    WHERE entered_at IS NOT NULL;
 CREATE INDEX unknown_by_age ON operations (adapter, unit, entered_at) WHERE status = 'unknown';
 
 -- Apart from `operations`, so that a search has less to scan. Both are JSON.

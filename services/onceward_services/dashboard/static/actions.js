@@ -60,8 +60,9 @@ function button(selector, words, question, label) {
   return h(`button.button${selector}`, { type: "button", "aria-label": label, onclick: () => ask(question()) }, words);
 }
 
-export function freezeButton({ may, domains }) {
-  const open = domains.filter((domain) => !domain.frozen);
+export function freezeButton({ may, domains, freshness }) {
+  // Stale figures may have missed a restore, and must not take the button away.
+  const open = domains.filter((domain) => !domain.frozen || freshness.is_stale);
   if (!may.includes("freeze") || !open.length) return null;
   const named = open.filter(({ name }) => name !== "*").map(({ name }) => [name, `Only ${name}`]);
   return button(".danger", [icon("freeze"), "Freeze"], () => ({

@@ -21,10 +21,11 @@ export function bar({ parts, remaining, total }) {
     all.map(([part, shown]) => h(`span.${part}`, { title: words([part, shown]), style: `flex-grow: ${(1000 * shown.value) / total.value}` })));
 }
 
-export function budgetName({ capability_id, name, standing }, label = name) {
+export function budgetName({ capability_id, name, standing, last_minute }, label = name) {
   return [
     h("a.name", { href: address("operations", { capability_id }), title: capability_id }, label),
     standing !== "active" && pill(standing),
+    last_minute.value > 0 && h("span.rate", { title: `${last_minute.text} in the last minute` }, `${last_minute.text.split(" ")[0]} / min`),
   ];
 }
 

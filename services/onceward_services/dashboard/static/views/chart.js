@@ -12,7 +12,7 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 function step(highest) {
   const least = Math.max(1, highest / LINES);
   const power = 10 ** Math.floor(Math.log10(least));
-  return [1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10].map((factor) => factor * power).find((size) => size >= least && Number.isInteger(size));
+  return [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].map((factor) => factor * power).find((size) => size >= least && Number.isInteger(size));
 }
 
 function when(time, seconds) {

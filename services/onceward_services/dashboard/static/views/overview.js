@@ -18,7 +18,7 @@ function figures({ totals, rate }) {
   const of = (shown) => count(shown.count, "operation");
   const { confirmed, unknown, awaiting_approval: waiting } = totals;
   return h("div.figures",
-    figure("in_flight", "Spent in the last minute", address("operations"), rate, of(rate)),
+    figure("in_flight", "Spent, last minute", address("operations"), rate, of(rate)),
     figure("confirmed", "Confirmed", address("operations", { status: "confirmed" }), confirmed, `${of(confirmed)} in all`),
     figure("unknown", "Unknown exposure", address("unknown"), unknown, unknown.count ? `${of(unknown)} to settle` : "Nothing to settle"),
     figure("awaiting_approval", "Needs approval", address("approvals"), waiting, waiting.count ? `${of(waiting)} waiting` : "Nobody is waiting"));
@@ -74,7 +74,7 @@ export const overview = {
     data.totals && figures(data),
     spendCard(data, span || "5m"),
     h("div.halves",
-      h("div.stack", budgetsCard(data.budgets)),
+      budgetsCard(data.budgets),
       h("div.stack", exposureCard(data.exposure, now), refusalsCard(data.refusals))),
     noticesCard(data.notices, now),
   ],
