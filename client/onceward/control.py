@@ -41,7 +41,9 @@ def freezing(domains: Sequence[str], reason: str) -> Freeze:
     """One spelling for one freeze, so that a retry matches in whatever order it names domains."""
     names = [domains] if isinstance(domains, str) else domains
     with explained():
-        return Freeze(domains=tuple(sorted(set(names))), reason=reason)
+        return Freeze(
+            domains=tuple(sorted({name.strip().lower() for name in names})), reason=reason
+        )
 
 
 def accepted(command: ControlCommand, reply: ControlReply) -> ControlReply:

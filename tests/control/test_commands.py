@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shlex
+import sys
 
 import pytest
 import tomlkit
@@ -12,6 +13,7 @@ from onceward import Invalid
 from onceward.blocking_operator import Operator
 from onceward_schemas.keys import new_secret
 from onceward_services.cli.action_view import action_lines
+from onceward_services.cli.listing import show_rows
 from tests.control.helpers import child_of, detector, entered
 from tests.support.provider import Drop
 from tests.support.system import PAYMENT, payment
@@ -129,6 +131,21 @@ def test_no_text_in_an_action_wraps_into_a_line_of_its_own_or_goes_unseen():
     assert any(line.startswith('  ~   "for": "紙紙') for line in lines)
 
 
+def test_a_narrow_terminal_breaks_no_id_or_figure(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    row = ["cap_" + "7" * 24, None, "1,000,000.00", "250,000.00"]
+
+    show_rows(["id", "team", "total", "remaining"], [row], heading=1)
+
+    assert capsys.readouterr().out.splitlines() == [
+        row[0],
+        "    total 1,000,000.00",
+        "    remaining 250,000.00",
+    ]
+
+
 async def test_only_a_resolved_operation_can_run_again_and_it_stays_charged(system, onceward):
     budget, action = await system.issue("100.00 USD"), payment("10.00")
     spending, hang = await entered(system, budget, "running")
@@ -162,9 +179,9 @@ async def test_an_operator_looks_things_up_with_no_holders_file(system, onceward
         "ops", "shop", "--state", "indeterminate", "--effect", "unknown", "--json"
     )
 
-    assert tree[1].split()[3:10] == ["1,000.00", "700.00", *["0.00"] * 4, "300.00"]
+    assert tree[1].split()[4:] == ["1,000.00", "700.00", *["0.00"] * 4, "300.00"]
     assert tree[2].startswith("  shop/clerk")
-    assert tree[2].split()[3:10] == ["300.00", "250.00", "0.00", "20.00", "30.00", "0.00", "0.00"]
+    assert tree[2].split()[4:] == ["300.00", "250.00", "0.00", "20.00", "30.00", "0.00", "0.00"]
     assert newest.out.index("unsure") < newest.out.index("paid")
     assert "Raise --limit" in newest.err
     assert [(op["operation_id"], op["amount"]) for op in unknown.json] == [("unsure", 3000)]

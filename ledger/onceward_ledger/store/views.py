@@ -1,6 +1,5 @@
 """Answers to operators' questions, a page at a time. They take no lock."""
 
-import re
 from collections import defaultdict
 from datetime import datetime
 
@@ -12,7 +11,7 @@ from onceward_ledger.rules.on_command import UNKNOWN_CAPABILITY, UNKNOWN_OPERATI
 from onceward_ledger.rules.rows import Account, Operation
 from onceward_ledger.rules.standing import check_standing
 from onceward_ledger.store import tables
-from onceward_ledger.store.database import FILES, Connection
+from onceward_ledger.store.database import SQL, Connection
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.control import (
     GetEvidence,
@@ -31,10 +30,6 @@ from onceward_schemas.replies import (
 )
 
 PAGE_ROWS = 200
-
-SQL: dict[str, str] = dict(
-    re.findall(r"^-- name: (\w+)\n(.*?);$", (FILES / "views.sql").read_text(), re.S | re.M)
-)
 
 
 async def answer(connection: Connection, policy: Policy, question: Question) -> ControlReply:
@@ -77,9 +72,7 @@ async def _capabilities(
     ids = [row["capability_id"] for row in rows]
     accounts = books.rows.accounts = await tables.ACCOUNTS.load(connection, "load_accounts", ids)
     gates = {name for account in accounts.values() for name in account.allowances}
-    books.rows.allowances = tables.ALLOWANCES.parse(
-        await connection.fetchval(SQL["load_allowances"], gates)
-    )
+    books.rows.allowances = await tables.ALLOWANCES.load(connection, "load_allowances", gates)
 
     consumed: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for capability_id, share, amount in await connection.fetch(SQL["sum_consumed"], ids):

@@ -1,7 +1,7 @@
 -- What operators' questions read. None of it takes a lock.
 
 -- A name is a capability's id or name, or a team. It stands for those and their descendants.
--- `capability:ID` and `team:NAME` stand for nothing else, whatever ids holders give their children.
+-- `capability:ID` and `team:NAME` stand for nothing else.
 -- name: resolve_name
 SELECT CASE WHEN $1 ~ '^(capability|team):' THEN ARRAY[$1] ELSE ARRAY(
     SELECT 'capability:' || capability_id FROM capabilities WHERE capability_id = $1 OR name = $1

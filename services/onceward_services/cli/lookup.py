@@ -11,6 +11,7 @@ import typer
 
 from onceward_schemas.codes import Code, Invalid
 from onceward_services.cli import operating, output, typed
+from onceward_services.cli.listing import show_rows
 from onceward_services.cli.operating import KeyOption, NameArgument
 from onceward_services.cli.operation_view import effect_cell
 from onceward_services.cli.output import JsonOption, Status, examples
@@ -93,7 +94,7 @@ def ops(
     elif not found:
         output.show("No operation matches.")
     else:
-        output.show_table(
+        show_rows(
             ["recorded", "capability", "operation", "amount", "state", "effect", "detail"],
             (
                 [
@@ -108,6 +109,7 @@ def ops(
                 for view in found
                 for op in [view.operation]
             ),
+            heading=3,
             right=["amount"],
         )
     if is_more:
@@ -254,14 +256,14 @@ def _show_tree(views: Sequence["CapabilityView"]) -> None:
         rows.append(
             [
                 "  " * depth + view.name,
+                view.capability_id,
                 view.team,
                 _standing(view),
                 unit_name(balance.unit),
                 *(str(balance.as_amount(number)).split()[0] for number in numbers),
-                view.capability_id,
             ]
         )
-    output.show_table(["name", "team", "status", "unit", *figures, "id"], rows, right=figures)
+    show_rows(["name", "id", "team", "status", "unit", *figures], rows, heading=2, right=figures)
 
 
 def _standing(view: "CapabilityView") -> output.Cell:

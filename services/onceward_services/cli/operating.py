@@ -7,6 +7,7 @@ import typer
 
 from onceward_schemas.codes import Code, Invalid
 from onceward_services.cli import output, typed
+from onceward_services.cli.listing import show_rows
 
 if TYPE_CHECKING:
     from onceward.blocking_operator import Operator
@@ -150,12 +151,13 @@ def show_in_flight(reply: "ControlReply") -> None:
         else f"{count:,} operations had entered and not ended. Their requests may still be sent:",
         "yellow",
     )
-    output.show_table(
+    show_rows(
         ["entered", "capability", "operation", "action", "amount"],
         (
             [typed.when(op.entered_at), op.name, op.operation_id, op.action_type, str(op.amount)]
             for op in reply.in_flight
         ),
+        heading=3,
         right=["amount"],
     )
     if rest := count - len(reply.in_flight):
