@@ -19,7 +19,8 @@ CUSTODY = Custody(issued=example_capability(), holder_secret=HOLDER_SECRET)
 @pytest.fixture
 def home(tmp_path):
     (tmp_path / "onceward.toml").write_text(
-        f'state_domain = "test"\nsealing_key = "{"A" * 43}"\nkafka.bootstrap_servers = "unused"'
+        f'state_domain = "test"\nsealing_key = "{"A" * 43}"\n'
+        'kafka.bootstrap_servers = "127.0.0.1:1"'
     )
     return Home(tmp_path)
 

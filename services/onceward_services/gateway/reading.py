@@ -20,6 +20,16 @@ MAX_BODY_BYTES = 2 * MAX_ACTION_BYTES
 MAX_WAIT_SECONDS = 300
 DEFAULT_WAIT_SECONDS = 30
 
+AWAITED: dict[str, Until] = {
+    "spend": "ended",
+    "proceed": "ended",
+    "hold": "answered",
+    "cancel": "answered",
+    "delegate": "answered",
+    "status": "settled",
+}
+"""What a request waits for, by its kind of command."""
+
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -33,13 +43,11 @@ def operation_id(request: Request) -> str | None:
         raise Invalid(Code.MALFORMED, "The id must be UTF-8, percent-encoded.") from None
 
 
-def patience(
-    request: Request, until: Until, default: float = DEFAULT_WAIT_SECONDS
-) -> tuple[float, Until]:
+def patience(request: Request, kind: str) -> tuple[float, Until]:
     """How long to wait, and for what. A `wait` of 0 still gets the ledger's first answer."""
     match parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True):
         case []:
-            seconds = default
+            seconds = 0.0 if kind == "status" else DEFAULT_WAIT_SECONDS
         case [("wait", text)] if _NUMBER.fullmatch(text) and 0 <= float(text) <= MAX_WAIT_SECONDS:
             seconds = float(text)
         case given:
@@ -48,7 +56,7 @@ def patience(
                 Code.MALFORMED,
                 f"The query is {query}. It may only be wait=SECONDS, from 0 to {MAX_WAIT_SECONDS}.",
             )
-    return (seconds, until) if seconds else (ANSWER_SECONDS, "answered")
+    return (seconds, AWAITED[kind]) if seconds else (ANSWER_SECONDS, "answered")
 
 
 async def body_bytes(request: Request) -> bytes:

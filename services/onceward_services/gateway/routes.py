@@ -1,14 +1,17 @@
 """The gateway's endpoints. Each is one command to the ledger, and may be sent again."""
 
 import json
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
 from onceward import Connection, NoAnswer, Refused, Status
 from onceward.kafka_route import ends_the_wait
 from onceward.operation import SILENCE, Answer
-from onceward.route import About, Exercise, Until
+from onceward.route import About, Exercise
 from onceward_schemas import commands
 from onceward_schemas.actions import check_action, check_object
 from onceward_schemas.codes import Code, Invalid, Refusal
@@ -30,56 +33,67 @@ class Gateway:
     callers: Callers
 
 
-router = APIRouter(default_response_class=Response, generate_unique_id_function=lambda r: r.name)
+class _Direct(APIRoute):
+    """Endpoints read their own requests, so FastAPI's search for arguments would only cost time."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
+router = APIRouter(
+    route_class=_Direct,
+    default_response_class=Response,
+    generate_unique_id_function=lambda route: route.name,
+)
 
 
 @router.put(**described("/v1/operations/{id}", EFFECTS, Action))
 async def spend(request: Request) -> Response:
     """Run an action, and wait until it has ended or needs a person: 30 seconds by default."""
-    return await _exercise(request, "spend", "ended")
+    return await _exercise(request, "spend")
 
 
 @router.post(**described("/v1/operations", EFFECTS, Action))
 async def spend_once_per(request: Request) -> Response:
     """Spend under the id that the action's `once_per` fields give. A repeat is the same spend."""
-    return await _exercise(request, "spend", "ended")
+    return await _exercise(request, "spend")
 
 
 @router.get(**described("/v1/operations/{id}", EFFECTS))
 async def get_operation(request: Request) -> Response:
     """An operation as it stands or, with `wait`, once its effect is known."""
-    return answered(await _about(request, "status", patience(request, "settled", default=0)))
+    return answered(await _about(request, "status"))
 
 
 @router.put(**described("/v1/holds/{id}", EFFECTS, Action))
 async def hold(request: Request) -> Response:
     """Reserve an action's amount. Nothing is sent until the operation is told to proceed."""
-    return await _exercise(request, "hold", "answered")
+    return await _exercise(request, "hold")
 
 
 @router.post(**described("/v1/holds", EFFECTS, Action))
 async def hold_once_per(request: Request) -> Response:
     """Hold under the id that the action's `once_per` fields give."""
-    return await _exercise(request, "hold", "answered")
+    return await _exercise(request, "hold")
 
 
 @router.post(**described("/v1/operations/{id}/proceed", EFFECTS))
 async def proceed(request: Request) -> Response:
     """Let a held operation go on, and wait as for a spend."""
-    return answered(await _about(request, "proceed", patience(request, "ended")))
+    return answered(await _about(request, "proceed"))
 
 
 @router.post(**described("/v1/operations/{id}/cancel", openapi.CANCELS))
 async def cancel(request: Request) -> Response:
     """Release an operation that hasn't entered. An id that isn't recorded can then never be."""
-    return answered(await _about(request, "cancel", patience(request, "answered")), AFTER_CANCEL)
+    return answered(await _about(request, "cancel"), AFTER_CANCEL)
 
 
 @router.get(**described("/v1/balance", openapi.BALANCES))
 async def get_balance(request: Request) -> Response:
     """The capability's balance, in integers of its unit and scale."""
     with _gateway(request).callers.bearer(request) as bearer:
-        wait, _ = patience(request, "answered", default=0)
+        wait, _ = patience(request, "status")
         try:
             return standing(await bearer.route.status(wait))
         except NoAnswer:
@@ -93,7 +107,7 @@ async def delegate(request: Request) -> Response:
     """Move part of the budget to a child, for good. A repeat gives the same child and token."""
     gateway = _gateway(request)
     with gateway.callers.bearer(request) as bearer:
-        id, (wait, _) = operation_id(request) or "", patience(request, "answered")
+        id, (wait, _) = operation_id(request) or "", patience(request, "delegate")
         wished = check_object(await body_json(request), "body", Code.MALFORMED)
         with explained():
             child = delegation.Child.model_validate_json(json.dumps(wished))
@@ -112,26 +126,24 @@ async def send_command(request: Request) -> Response:
             raise Invalid(Code.NOT_AUTHORIZED, "Only a holder's commands may come this way.")
         if command.proof is None:
             raise Invalid(Code.CAPABILITY_HOLDER_PROOF_INVALID, "The command has no proof.")
-        if isinstance(body, commands.Status):
-            wait, until = patience(request, "settled", default=0)
-        else:
-            wait, until = patience(request, "answered" if body.kind == "cancel" else "ended")
+        wait, until = patience(request, body.kind)
         reply = await gateway.connection.send(command, wait, lambda r: ends_the_wait(r, until))
     if reply and reply.balance and body.operation_id is None:
         return standing(Status(body.capability_id, reply.balance, reply.stopped))
     return answered(Answer.of(body.operation_id, reply))
 
 
-async def _exercise(request: Request, kind: Exercise, until: Until) -> Response:
+async def _exercise(request: Request, kind: Exercise) -> Response:
     with _gateway(request).callers.bearer(request) as bearer:
-        id, (wait, until) = operation_id(request), patience(request, until)
+        id, (wait, until) = operation_id(request), patience(request, kind)
         action = check_action(await body_json(request))
         return answered(await bearer.route.exercise(kind, action, id, wait, until))
 
 
-async def _about(request: Request, kind: About, waiting: tuple[float, Until]) -> Answer:
+async def _about(request: Request, kind: About) -> Answer:
     with _gateway(request).callers.bearer(request) as bearer:
-        return await bearer.route.about(kind, operation_id(request) or "", *waiting)
+        wait, until = patience(request, kind)
+        return await bearer.route.about(kind, operation_id(request) or "", wait, until)
 
 
 def _gateway(request: Request) -> Gateway:
