@@ -63,7 +63,7 @@ def in_bundle(folder, events):
 
 def on_kafka(folder, events, kafka):
     home, keys = Home(folder), new_keys()
-    settings = new_settings(keys, kafka=kafka.bootstrap_servers, postgres="", callback_port=1)
+    settings = new_settings(keys, kafka=kafka.bootstrap_servers, postgres="", ports=free_ports(3))
     del settings["postgres"]
     settings["kafka"]["topic_prefix"] = f"{folder.name}."
     save_keys(home, keys)

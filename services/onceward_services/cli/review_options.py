@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Bundle = Annotated[
     Path | None,
-    typer.Argument(metavar="[BUNDLE]", help="A file from `onceward export`, in place of Kafka."),
+    typer.Argument(metavar="BUNDLE", help="A file from `onceward export`, in place of Kafka."),
 ]
 Using = Annotated[
     Path | None,

@@ -92,9 +92,20 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, event: Event, body: Transition) -> "Step":
-        op, place = body.operation, (event.at, event.stream, event.number, event.control_seen)
-        outcome = (body.step, op.state, op.effect, op.code, op.detail, body.balance.remaining)
-        return cls(*place, *outcome, evidence=body.evidence, alerts=body.alerts)
+        return cls(
+            at=event.at,
+            stream=event.stream,
+            number=event.number,
+            control_seen=event.control_seen,
+            step=body.step,
+            state=body.operation.state,
+            effect=body.operation.effect,
+            code=body.operation.code,
+            detail=body.operation.detail,
+            remaining=body.balance.remaining,
+            evidence=body.evidence,
+            alerts=body.alerts,
+        )
 
 
 @dataclass(slots=True)
