@@ -196,6 +196,8 @@ def _bounds(
     types = {type_.name: type_ for type_ in deployment.action_types}
     units = (type_.unit for type_ in types.values())
     budget = Amount.parse(wish.budget, like=within.budget if within else None, counts=units)
+    if not budget.amount:
+        raise Invalid(Code.INVALID_AMOUNT, "A budget must be above zero.")
     if scope is None:
         inherited = within.scope if within else None
         scope = scope_from_text(wish.allow, wish.where, types, budget, inherited)

@@ -119,6 +119,7 @@ async def test_a_refused_delegation_exits_1_and_leaves_no_file(system, run, tmp_
     ("arguments", "cause"),
     [
         (["--allow", PAYMENT], "--budget"),
+        (["--budget", "0 USD", "--allow", PAYMENT], "above zero"),
         (["--budget", "2500", "--allow", PAYMENT], "which currency"),
         (["--budget", "9 USD", "--allow", "payment.relase.1"], f"Did you mean '{PAYMENT}'"),
         ([*BUDGET, "--valid-for", "30"], "duration"),

@@ -12,6 +12,8 @@ from onceward_schemas.wording import shown
 def read_action(path: str, action_type: str | None = None) -> dict[str, Any]:
     """`-` is standard input. With an `action_type`, the file may leave it out. Raises `Invalid`."""
     name = "Standard input" if path == "-" else path
+    if path == "-" and sys.stdin is None:
+        raise Invalid(Code.MALFORMED, "Standard input is closed. Name the action's file.")
     value = load_json(sys.stdin.buffer, name) if path == "-" else read_json(path)
     try:
         action = check_action(value)

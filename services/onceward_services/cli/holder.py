@@ -32,8 +32,8 @@ class Holder:
     async def __aexit__(self, *_: object) -> None:
         await self._connection.aclose()
 
-    async def spend(self, path: str, type_: str | None, id: str | None, wait: str | None) -> Answer:
-        action_type, action = self._action(path, type_)
+    async def spend(self, action: dict[str, Any], id: str | None, wait: str | None) -> Answer:
+        action_type = action["action_type"]
         return await self._to_its_end(
             lambda seconds: self._budget.spend(action_type, action, id=id, wait=seconds), wait
         )
@@ -41,8 +41,8 @@ class Holder:
     async def proceed(self, id: str, wait: str | None) -> Answer:
         return await self._to_its_end(lambda seconds: self._budget.proceed(id, wait=seconds), wait)
 
-    async def hold(self, path: str, type_: str | None, id: str | None, wait: str) -> Answer:
-        action_type, action = self._action(path, type_)
+    async def hold(self, action: dict[str, Any], id: str | None, wait: str) -> Answer:
+        action_type = action["action_type"]
         with waiting("Asking the ledger"):
             return await self._budget.hold(action_type, action, id=id, wait=typed.seconds(wait))
 
@@ -54,7 +54,8 @@ class Holder:
         with waiting("Asking the ledger"):
             return await self._budget.operation(id, wait=typed.seconds(wait))
 
-    def _action(self, path: str, type_: str | None) -> tuple[str, dict[str, Any]]:
+    def action(self, path: str, type_: str | None) -> dict[str, Any]:
+        """With its `action_type`, which goes without saying if the capability allows only one."""
         action = read_action(path, type_)
         allowed = allowed_types(self._file.capability.scope)
         if "action_type" not in action and len(allowed) != 1:
@@ -69,7 +70,7 @@ class Holder:
                 Code.INVALID_ACTION,
                 f"The action_type is {shown(action_type)}. Name a type: {listed(allowed)}.",
             )
-        return action_type, action
+        return action | {"action_type": action_type}
 
     async def _to_its_end(
         self, start: Callable[[float], Awaitable[Answer]], wait: str | None

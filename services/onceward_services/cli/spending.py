@@ -69,7 +69,7 @@ def spend(
     file: File,
     action: ActionFile,
     id: NewId = None,
-    action_type: Type = None,
+    type_: Type = None,
     wait: WaitForEnd = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -79,7 +79,7 @@ def spend(
     0 if the effect is confirmed, 3 if it is ruled out, and 4 if it is unknown: then ask again with
     the same id, and never with a new one.
     """
-    answer = _ask(file, id, as_json, lambda holder: holder.spend(action, action_type, id, wait))
+    answer = _ask(file, id, as_json, lambda me: me.spend(me.action(action, type_), id, wait))
     raise typer.Exit(operation_view.exit_status(answer))
 
 
@@ -88,7 +88,7 @@ def hold(
     file: File,
     action: ActionFile,
     id: NewId = None,
-    action_type: Type = None,
+    type_: Type = None,
     wait: WaitForAnswer = "15",
     as_json: JsonOption = False,
 ) -> None:
@@ -97,7 +97,7 @@ def hold(
     Follow it with `proceed` or `cancel`. Left alone, it is released at its deadline, by default
     after 15 minutes. The exit status is 0 when it is held.
     """
-    answer = _ask(file, id, as_json, lambda holder: holder.hold(action, action_type, id, wait))
+    answer = _ask(file, id, as_json, lambda me: me.hold(me.action(action, type_), id, wait))
     raise typer.Exit(Status.DONE if answer.awaits else operation_view.exit_status(answer))
 
 
@@ -107,7 +107,7 @@ def proceed(file: File, id: Id, wait: WaitForEnd = None, as_json: JsonOption = F
 
     Its exit statuses are those of `spend`.
     """
-    answer = _ask(file, id, as_json, lambda holder: holder.proceed(id, wait))
+    answer = _ask(file, id, as_json, lambda me: me.proceed(id, wait))
     raise typer.Exit(operation_view.exit_status(answer))
 
 
@@ -118,7 +118,7 @@ def cancel(file: File, id: Id, wait: WaitForAnswer = "15", as_json: JsonOption =
     The exit status is 0 only if its effect is ruled out. If the cancel came too late, it is 1 for
     an effect that is confirmed, and 4 for one that is unknown.
     """
-    answer = _ask(file, id, as_json, lambda holder: holder.cancel(id, wait))
+    answer = _ask(file, id, as_json, lambda me: me.cancel(id, wait))
     if answer.effect == "ruled_out":
         if answer.amount is None:
             output.say("Nothing had been sent under this id, and now nothing can be.")
@@ -145,7 +145,7 @@ def status(
     It changes nothing. The exit status is 0 whenever it found what was asked for.
     """
     if id is not None:
-        answer = _ask(file, id, as_json, lambda holder: holder.operation(id, wait))
+        answer = _ask(file, id, as_json, lambda me: me.operation(id, wait))
         raise typer.Exit(Status.DONE if answer.state else operation_view.exit_status(answer))
 
     import asyncio
@@ -177,12 +177,14 @@ def _ask(
     from onceward.operation import Answer
     from onceward_services.cli.holder import Holder
 
-    async def ask() -> Answer:
-        async with Holder(file) as holder:
-            return await question(holder)
+    async def ask(holder: Holder, asking: Coroutine[Any, Any, Answer]) -> Answer:
+        async with holder:
+            return await asking
 
     try:
-        answer = asyncio.run(ask())
+        holder = Holder(file)
+        # An action is read out here: inside the loop, Ctrl-C couldn't interrupt standard input.
+        answer = asyncio.run(ask(holder, question(holder)))
     except Invalid as error:
         answer, is_unfit = Answer.code_alone(id, error.refusal), True
     except KeyboardInterrupt:

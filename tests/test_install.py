@@ -1,0 +1,76 @@
+"""Installed outside the checkout, with no extras, `onceward demo` runs. Needs a package index."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+UV = shutil.which("uv")
+
+pytestmark = pytest.mark.timeout(900)  # pip may have to fetch every dependency
+
+
+def run(*command, cwd):
+    # In a git hook, git's variables would aim the snapshot's commit at the real repository.
+    ours = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONPATH", "VIRTUAL_ENV")
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
+    ran = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The tracked files as they are now, committed or not, in a repository of their own."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("This is no git checkout, so nothing says which files are the project's.")
+    folder = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    settings = ("user.name=Test", "user.email=test@example.com", "commit.gpgsign=false")
+    run("git", "init", "--quiet", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", *(part for each in settings for part in ("-c", each)), "commit", "-m.", cwd=folder)
+    return folder
+
+
+def wheel(repository, python, folder):
+    if UV:
+        run(UV, "build", "--wheel", "--python", python, "--out-dir", folder, cwd=repository)
+    else:
+        run(python, "-m", "pip", "wheel", "--no-deps", "-w", folder, ".", cwd=repository)
+    [built] = folder.glob("onceward-*.whl")
+    return built
+
+
+def git_url(repository, python, folder):
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_demo_runs_from_a_plain_install(source, repository, tmp_path):
+    venv, python = tmp_path / "venv", tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "venv", *(["--without-pip"] if UV else []), venv, cwd=tmp_path)
+    install = (UV, "pip", "install", "--python", python) if UV else (python, "-m", "pip", "install")
+    run(*install, source(repository, python, tmp_path), cwd=tmp_path)
+
+    story = json.loads(run(venv / "bin/onceward", "demo", "--json", cwd=tmp_path))
+
+    [packages] = venv.glob("lib/*/site-packages")
+    installed = {path.name for path in packages.iterdir()}
+    assert "onceward_services" in installed
+    assert not installed & {"stripe", "boto3", "lxml", "pytest"}
+    lost = story["scenes"][0]["steps"][0]["operation"]
+    late = story["scenes"][-1]["steps"][-1]["operation"]
+    assert (lost["state"], lost["effect"]) == ("indeterminate", "unknown")
+    assert (late["operation_id"], late["effect"]) == (lost["operation_id"], "confirmed")
+    assert [order["amount"] for order in story["supplier_orders"]] == ["800.00", "120.00", "40.00"]
+    assert story["balances"]["buyer"]["remaining"] == 170000
+    shutil.rmtree(venv)  # pytest keeps its last folders, and this one is large
