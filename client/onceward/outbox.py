@@ -24,6 +24,7 @@ class Outbox:
     def __init__(self, settings: KafkaSettings) -> None:
         self._producer = kafka.Producer(settings)
         self._waiting: dict[TopicPartition, _Parcel] = {}
+        self._is_failing = False
         self._couriers: dict[TopicPartition, asyncio.Task[None]] = {}
 
     def post(
@@ -62,9 +63,13 @@ class Outbox:
                 try:
                     await self._producer.send(to, parcel.records)
                 except kafka.UNAVAILABLE as error:
-                    kafka.log.info("Can't write to %s: %r", to.topic, error)
+                    if not self._is_failing:
+                        kafka.log.info("Can't write to %s: %r", to.topic, error)
+                    self._is_failing = True
                     parcel.delivered.set_result(False)
+                    await asyncio.sleep(kafka.RECONNECT_SECONDS)
                 else:
+                    self._is_failing = False
                     parcel.delivered.set_result(True)
         finally:
             del self._couriers[to]

@@ -1,6 +1,8 @@
 """An allowance: an operator's live gate over a team, or over a capability and its descendants."""
 
+import functools
 from datetime import UTC, datetime, time, timedelta
+from importlib import resources
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -21,11 +23,15 @@ def of_capability(capability_id: str) -> str:
     return f"capability:{capability_id}"
 
 
+@functools.cache
+def _zones() -> frozenset[str]:
+    """Not the host's own, such as `localtime`, on which two writers might disagree."""
+    return frozenset((resources.files("tzdata") / "zones").read_text().split())
+
+
 def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is no time zone; use a name such as Asia/Tokyo") from None
+    if name not in _zones():
+        raise ValueError(f"{name!r} is no time zone; use a name such as Asia/Tokyo")
     return name
 
 

@@ -31,6 +31,7 @@ class Code(StrEnum):
     WRONG_STATE_DOMAIN = auto()
     COMMAND_EXPIRED = auto()
     COMMAND_FAILED = auto()
+    OVERLOADED = auto()
     NO_ANSWER = auto()
     # Capabilities
     SIGNATURE_INVALID = auto()

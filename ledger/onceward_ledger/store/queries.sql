@@ -1,7 +1,7 @@
 -- Rows travel as JSON, so that one model is both the rules' view of a table and its columns.
 
 -- name: lock_streams
-SELECT stream, number, hash FROM streams WHERE stream = ANY($1::int[]) ORDER BY stream FOR UPDATE;
+SELECT FROM streams WHERE stream = ANY($1::int[]) ORDER BY stream FOR UPDATE;
 
 -- An advisory lock queues fairly. Holders of a shared row lock would starve a freeze.
 -- name: lock_control_shared
@@ -41,18 +41,43 @@ WHERE capability_id = ANY($1::text[] || ARRAY(
     SELECT DISTINCT unnest(ancestors) FROM capabilities WHERE capability_id = ANY($1)
 ));
 
--- name: load_consumptions
-SELECT json_agg(consumptions) FROM consumptions WHERE id = ANY($1::text[]);
-
--- name: lock_fences
-SELECT json_agg(locked) FROM (
-    SELECT * FROM fences WHERE fence = ANY($1::text[]) ORDER BY fence FOR UPDATE
-) AS locked;
-
--- name: lock_allowances
-SELECT json_agg(locked) FROM (
-    SELECT * FROM allowances WHERE allowance_id = ANY($1::text[]) ORDER BY allowance_id FOR UPDATE
-) AS locked;
+-- All that a transaction decides on, in one trip. Other partitions change fences and allowances
+-- too, so those are locked, in the order of their keys. The clock is read after every lock.
+-- name: load_batch
+WITH found_operations AS (
+    SELECT operations.*
+    FROM unnest($2::text[], $3::text[]) AS wanted (capability_id, operation_id)
+    JOIN operations USING (capability_id, operation_id)
+    UNION ALL
+    SELECT * FROM operations WHERE idempotency_key = ANY($4::text[]) AND entered_at IS NOT NULL
+), named_accounts AS (
+    SELECT * FROM capabilities
+    WHERE capability_id = ANY($5::text[] || ARRAY(SELECT capability_id FROM found_operations))
+), found_accounts AS (
+    SELECT * FROM named_accounts
+    UNION ALL
+    SELECT * FROM capabilities
+    WHERE capability_id = ANY(ARRAY(SELECT unnest(ancestors) FROM named_accounts))
+), locked_fences AS (
+    SELECT * FROM fences
+    WHERE fence = ANY($6::text[] || ARRAY(SELECT fence FROM found_operations))
+    ORDER BY fence FOR UPDATE
+), locked_allowances AS (
+    SELECT * FROM allowances
+    WHERE allowance_id = ANY($7::text[] || ARRAY(SELECT unnest(allowances) FROM named_accounts))
+    ORDER BY allowance_id FOR UPDATE
+), loaded AS MATERIALIZED (
+    SELECT
+        (SELECT json_agg(found_operations) FROM found_operations) AS operations,
+        (SELECT json_agg(found_accounts) FROM found_accounts) AS accounts,
+        (SELECT json_agg(locked_fences) FROM locked_fences) AS fences,
+        (SELECT json_agg(locked_allowances) FROM locked_allowances) AS allowances,
+        (SELECT json_agg(consumptions) FROM consumptions WHERE id = ANY($8::text[])) AS consumptions,
+        (SELECT json_agg(domains) FROM domains) AS domains,
+        ARRAY(SELECT (stream, number, hash) FROM streams WHERE stream = ANY($1::int[])) AS heads,
+        (SELECT number FROM streams WHERE stream = -1) AS control_seen
+)
+SELECT *, clock_timestamp() AS now FROM loaded;
 
 -- name: read_clock_and_control
 SELECT clock_timestamp(),
@@ -60,11 +85,11 @@ SELECT clock_timestamp(),
        (SELECT json_agg(domains) FROM domains);
 
 -- name: append_journal
-WITH appended AS (
-    INSERT INTO journal SELECT * FROM unnest($1::int[], $2::bigint[], $3::bytea[])
-)
+INSERT INTO journal SELECT * FROM unnest($1::int[], $2::bigint[], $3::bytea[]);
+
+-- name: move_heads
 UPDATE streams SET number = head.number, hash = head.hash
-FROM unnest($4::int[], $5::bigint[], $6::text[]) AS head (stream, number, hash)
+FROM unnest($1::int[], $2::bigint[], $3::text[]) AS head (stream, number, hash)
 WHERE streams.stream = head.stream;
 
 -- name: insert_accounts
@@ -85,7 +110,7 @@ UPDATE operations SET
     approver = new.approver, entered_at = new.entered_at, attempt = new.attempt,
     running_until = new.running_until, provider_ref = new.provider_ref, result = new.result,
     result_digest = new.result_digest, event_numbers = new.event_numbers, due_at = new.due_at,
-    repeats = new.repeats, round = new.round
+    repeats = new.repeats, round = new.round, is_abandoned = new.is_abandoned
 FROM json_populate_recordset(NULL::operations, $1) AS new
 WHERE (operations.capability_id, operations.operation_id) = (new.capability_id, new.operation_id);
 

@@ -16,8 +16,8 @@ from tomlkit import TOMLDocument
 from onceward_schemas.action_types import BUILT_IN, ActionType
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.keys import new_secret
-from onceward_schemas.model import explain
 from onceward_services.home import PINNED_TYPES, Home, SetupError
+from onceward_services.setting_names import explain_settings
 from onceward_services.settings import Settings
 from onceward_services.stack.adapter_sections import HTTP, add_effects, add_provider, effects_folder
 from onceward_services.stack.files import Say, write_private
@@ -156,7 +156,7 @@ def _as_settings(home: Home, document: TOMLDocument) -> Settings:
     try:
         return Settings(**document.unwrap())
     except ValidationError as error:
-        raise SetupError(f"{home.settings_file}: {explain(error)}") from None
+        raise SetupError(explain_settings(error, home.settings_file)) from None
 
 
 def _check_routes(home: Home, settings: Settings, action_types: dict[str, ActionType]) -> None:
@@ -170,11 +170,13 @@ def _digest(
 ) -> str:
     options = repr([section.options for section in settings.adapters.values()])
     key_names = [*KEY_NAMES, *(f"adapter-{adapter}" for adapter in settings.adapters)]
+    key_files = sorted(home.key_file("ledger").parent.glob("*.key"))
     parts = [
         version("onceward"),
         settings.model_dump_json(),
         [action_types[name].digest() for name in sorted(action_types)],
-        [file.read_bytes() for file in map(home.key_file, key_names) if file.exists()],
+        [file.read_bytes() for file in key_files if file.name.partition(".")[0] in key_names],
+        repr(settings.kafka),
         built.sources,
         # Adapters' options name the variables that hold their credentials.
         sorted(pair for pair in os.environ.items() if repr(pair[0]) in options),

@@ -1,0 +1,123 @@
+"""Rolls a database forward from signed events, and leaves it frozen."""
+
+from collections.abc import AsyncIterable, Callable
+from dataclasses import dataclass
+
+from onceward_ledger.policy import Policy
+from onceward_ledger.requests import Order
+from onceward_ledger.rules import control
+from onceward_ledger.rules.books import Books, JournalRow, Tables
+from onceward_ledger.rules.rebuild import replay
+from onceward_ledger.rules.rows import Head
+from onceward_ledger.store import tables
+from onceward_ledger.store.batches import begin
+from onceward_ledger.store.database import SQL, Connection, WrongDatabase
+from onceward_ledger.store.survey import survey
+from onceward_ledger.store.wanted import Wanted
+from onceward_schemas import envelope
+from onceward_schemas.canonical import digest
+from onceward_schemas.control import Freeze
+from onceward_schemas.events import CONTROL_STREAM, Event
+from onceward_schemas.receipts import Holder
+from onceward_schemas.replies import ControlReply
+
+CHUNK_BYTES = 2 * 1024 * 1024
+
+Published = tuple[Event, bytes]
+"""A verified event, and its signed bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered:
+    events: int
+    freeze: ControlReply
+
+
+async def roll_forward(
+    connection: Connection,
+    policy: Policy,
+    published: AsyncIterable[Published],
+    progress: Callable[[int], None],
+) -> Recovered:
+    """`published` gives each event once, causes first.
+
+    It is one transaction, so no writer ever sees a ledger that is half restored or not frozen.
+    If it raises, close the connection.
+    """
+    streams = range(CONTROL_STREAM, policy.partitions)
+    await begin(connection, streams)
+    await connection.execute(SQL["be_patient"])
+    heads = (await tables.load(connection, streams, Wanted()))[0].heads
+    restored, chunk, size = 0, list[Published](), 0
+    async for event, data in published:
+        head = heads[event.stream]
+        if event.number <= head.number:
+            continue
+        if event.previous != head.hash:
+            raise _forked(event)
+        heads[event.stream] = Head(event.number, digest(envelope.body_of(data)))
+        chunk.append((event, data))
+        restored, size = restored + 1, size + len(data)
+        if size > CHUNK_BYTES:
+            await _write(connection, chunk, heads)
+            chunk, size = [], 0
+            progress(restored)
+    await _write(connection, chunk, heads)
+    await connection.execute(SQL["rebuild_fences"], timeout=3600)
+    freeze = await _recount_and_freeze(connection, policy, heads)
+    await connection.execute("COMMIT")
+    return Recovered(restored, freeze)
+
+
+async def _write(connection: Connection, chunk: list[Published], heads: dict[int, Head]) -> None:
+    wanted = Wanted()
+    for event, _ in chunk:
+        wanted.add_event(event)
+    before, _, _ = await tables.load(connection, (), wanted)
+    before.heads = heads
+    after = before.copy()
+    for event, _ in chunk:
+        replay(after, event)
+    journal = [JournalRow(event.stream, event.number, data) for event, data in chunk]
+    await tables.save(connection, before, after, journal)
+
+
+async def _recount_and_freeze(
+    connection: Connection, policy: Policy, heads: dict[int, Head]
+) -> ControlReply:
+    before = Tables(heads=heads)
+    before.allowances = tables.ALLOWANCES.parse(
+        await connection.fetchval(SQL["load_all_allowances"])
+    )
+    now, control_seen = await tables.read_clock_and_control(connection, before)
+    books = Books(policy, before.copy(), now, control_seen)
+
+    for name, allowance in before.allowances.items():
+        windows = {}
+        for period, limit in allowance.terms.limits.items():
+            window = allowance.window(period, now)
+            used = await connection.fetchval(SQL["survey_entered"], name, limit.unit, window.start)
+            windows[period] = window.but(used=int(used))
+        books.rows.allowances[name] = allowance.but(windows=windows)
+
+    freeze = Freeze(reason="Postgres was rolled forward from the outcome topics.")
+    named = digest(f"recover {now.isoformat()}".encode())
+    order = Order(
+        digest=named,
+        id=f"recover_{named[-24:]}",
+        signed_at=now,
+        change=freeze,
+        holder=Holder(method="ed25519-operation-proof", commitment=named),
+        operator="onceward recover",
+        capability_id=None,
+    )
+    control.apply(books, order, await survey(connection, freeze, now))
+    await tables.save(connection, before, books.rows, books.out.journal)
+    return books.out.control_replies[0]
+
+
+def _forked(event: Event) -> WrongDatabase:
+    return WrongDatabase(
+        f"Postgres has events of its own where the record has event {event.number - 1} of stream "
+        f"{event.stream}. Keep this database for review, and recover into an empty one."
+    )
