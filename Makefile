@@ -3,20 +3,24 @@ BIN := .venv/bin
 # The demo and the tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint setup lock
+.PHONY: help demo test test-cluster lint setup lock
 
 help:
-	@echo "make demo    tell the story, on a stack of its own"
-	@echo "make test    run the checks and the tests"
-	@echo "make lint    run the checks alone"
-	@echo "make setup   only install: the command is then $(BIN)/onceward"
-	@echo "make lock    write requirements.lock from pyproject.toml (needs uv)"
+	@echo "make demo          tell the story, on a stack of its own"
+	@echo "make test          run the checks and the tests"
+	@echo "make test-cluster  kill one of three Kafka brokers under load"
+	@echo "make lint          run the checks alone"
+	@echo "make setup         only install: the command is then $(BIN)/onceward"
+	@echo "make lock          write requirements.lock from pyproject.toml (needs uv)"
 
 demo: setup
 	@$(BIN)/onceward demo
 
 test: lint setup
 	$(BIN)/pytest
+
+test-cluster: setup
+	$(BIN)/pytest -m cluster -s tests/deploying/test_cluster.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -20,7 +20,8 @@ async def why_refused(settings: KafkaSettings) -> str | None:
     except BadKafkaSettings as error:
         return str(error)
     brokers = collect_hosts(options.pop("bootstrap_servers"), randomize=False)
-    causes = await asyncio.gather(*(_probe(settings, *at[:2], options) for at in brokers))
+    probes = [_probe(settings, host, port, options) for host, port, _ in brokers]
+    causes = await asyncio.gather(*probes)
     for (host, port, _), cause in zip(brokers, causes, strict=True):
         if cause:
             return f"Kafka at {host}:{port} {cause}"
