@@ -100,7 +100,8 @@ async def measure(home, operations):
         server = psutil.Process(service.pid)
         figures["server, MB"] = server.memory_info().rss / 2**20
         figures["projector, MB"] = server.children()[0].memory_info().rss / 2**20
-        figures["index, MB"] = Index.of(home).path.stat().st_size / 2**20
+        files = Index.of(home).path.parent.glob("index.sqlite*")
+        figures["index, MB"] = sum(file.stat().st_size for file in files) / 2**20
     finally:
         began = time.monotonic()
         service.stop()
