@@ -128,4 +128,4 @@ CREATE TABLE notices (
     type TEXT NOT NULL,
     data TEXT NOT NULL  -- JSON
 );
-CREATE INDEX notices_by_time ON notices (at);
+CREATE INDEX notices_by_time ON notices (at DESC, stream, number DESC, type);
