@@ -137,15 +137,15 @@ def test_a_cancelled_hold_is_released_and_never_sent(system, agent):
     assert system.requests_for(action) == []
 
 
-async def test_an_operation_that_may_be_retried_names_the_id_to_use(system, agent):
+def test_an_operation_that_may_be_retried_names_the_id_to_use(system, agent):
     path = agent.action(payment())
-    agent.ask("hold", path, "--id", "my quote")
-    await operator(system).freeze()
-    await operator(system).restore()
+    system.provider.down()
 
-    ran = agent.run("proceed", "--id", "my quote", "--json")
+    ran = agent.run("spend", path, "--id", "my quote", "--json")
+    system.provider.up()
 
     answer = json.loads(ran.stdout)
+    assert answer["code"] == "provider_unavailable", answer["message"]
     assert (ran.returncode, answer["next"], answer["retry_id"]) == (3, "retry", "my quote~2")
     assert "--id 'my quote~2'" in ran.stderr
     assert agent.ask("spend", path, "--id", answer["retry_id"])[0] == 0
