@@ -10,6 +10,7 @@ from onceward.errors import NoAnswer, Refused
 from onceward.issuing import Issuer, Wish
 from onceward.operation import AsyncOperation, Operation, Status
 from onceward.operator import AsyncOperator
+from onceward.token_file import TokenFile
 from onceward_schemas.codes import Code, Invalid
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Operator",
     "Refused",
     "Status",
+    "TokenFile",
     "Wish",
     "freeze_with",
 ]

@@ -1,6 +1,7 @@
 """Commands out and signed answers back, for any number of capabilities at once."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class Connection:
         self._outbox = Outbox(deployment.kafka)
         self._readers: dict[TopicPartition, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._turns = asyncio.Semaphore(UNANSWERED)
+        self._heard_at: dict[TopicPartition, float] = {}
         self._commands = _Index[str, Reply]()
         self._operations = _Index[tuple[str, str], Reply]()
         self._control = _Index[str, ControlReply]()
@@ -110,6 +112,7 @@ class Connection:
                 try:
                     with self._resending(waiter, to, data, capability_id.encode()):
                         await waiter.done
+                    self._heard_at[to] = asyncio.get_running_loop().time()
                 finally:
                     self._forget(name, waiter)
         return waiter.latest
@@ -142,10 +145,15 @@ class Connection:
     def _resending(
         self, waiter: _Waiter[Answer], to: TopicPartition, data: bytes, key: bytes | None = None
     ) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+
         def send(pause: float) -> None:
-            self._outbox.post(to, data, key)
+            # While our other commands are being answered, this one is more likely queued than lost.
+            is_moving = loop.time() - self._heard_at.get(to, -math.inf) < FIRST_RESEND_SECONDS
+            if pause in (FIRST_RESEND_SECONDS, LONGEST_RESEND_SECONDS) or not is_moving:
+                self._outbox.post(to, data, key)
             longer = min(2 * pause, LONGEST_RESEND_SECONDS)
-            waiter.resend = asyncio.get_running_loop().call_later(pause, send, longer)
+            waiter.resend = loop.call_later(pause, send, longer)
 
         send(FIRST_RESEND_SECONDS)
         try:
@@ -158,7 +166,7 @@ class Connection:
         if not self._commands:
             return
         try:
-            replies = envelope.verify(record, self.deployment.ledger_keys, Replies)
+            replies = envelope.verify(record, self.deployment.signing_keys, Replies)
         except Invalid as error:
             kafka.log.warning("Dropped a reply. %s", error)
             return
@@ -166,7 +174,7 @@ class Connection:
             # News of an operation counts only after the answer to our own command, whose nonce
             # shows that it is fresh. From there on revisions only rise.
             for asker in self._commands.get(reply.command or "", ()):
-                if asker.latest is None:
+                if asker.latest is None and not _was_shed(reply):
                     self._end_turn(asker)
                     self._take(asker, reply)
                     if reply.operation:
@@ -181,7 +189,7 @@ class Connection:
         if not self._control:
             return
         try:
-            reply = envelope.verify(record, self.deployment.ledger_keys, ControlReply)
+            reply = envelope.verify(record, self.deployment.signing_keys, ControlReply)
         except Invalid as error:
             kafka.log.warning("Dropped a reply. %s", error)
             return
@@ -204,6 +212,11 @@ class Connection:
         self._commands.remove(name, waiter)
         if waiter.latest and (operation := waiter.latest.operation):
             self._operations.remove(operation.key, waiter)
+
+
+def _was_shed(reply: Reply) -> bool:
+    """Then it wasn't even read, and the next resend will do."""
+    return reply.refusal is not None and reply.refusal.code == Code.OVERLOADED
 
 
 def _bounded(data: bytes) -> bytes:

@@ -11,6 +11,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from onceward.deployment import KafkaSettings
+from onceward.kafka_login import why_refused
 
 log = logging.getLogger("onceward")
 # Without a handler, Python would print each of aiokafka's ten reconnects a second.
@@ -65,6 +66,8 @@ async def consumer(
         rebalance_timeout_ms=(REQUEST_SECONDS - 1) * 1000,
         # Heartbeats show that a member is alive. One that is busy for long needn't leave.
         max_poll_interval_ms=2**31 - 1,
+        # A group that formed before its topic was known has no partitions until this runs out.
+        metadata_max_age_ms=30_000,
         # Other requests to a broker queue behind a waiting fetch.
         fetch_max_wait_ms=200,
     )
@@ -73,16 +76,12 @@ async def consumer(
         yield client
     finally:
         try:
-            await _try_to_stop(client, 3)
+            # With Kafka down `stop` may hang, or leak a CancelledError that would end our caller.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(3):
+                    await asyncio.gather(client.stop(), return_exceptions=True)
         finally:
             await client._client.close()  # `stop` skips this if it fails or is cut short
-
-
-async def _try_to_stop(client: AIOKafkaConsumer | AIOKafkaProducer, seconds: float) -> None:
-    # With Kafka down `stop` may hang, or leak a CancelledError that would end our caller's task.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await asyncio.gather(client.stop(), return_exceptions=True)
 
 
 async def follow(
@@ -112,7 +111,7 @@ async def follow(
                     "Can't read %s from Kafka at %s (%s). Still trying.",
                     partition.topic,
                     settings.bootstrap_servers,
-                    type(error).__name__,
+                    await why_refused(settings) or type(error).__name__,
                 )
             await asyncio.sleep(RECONNECT_SECONDS)
 
@@ -179,10 +178,8 @@ class Producer:
 
     @staticmethod
     async def _abandon(client: AIOKafkaProducer) -> None:
-        # `stop` alone would flush first, and an idempotent producer retries for ever.
+        # `stop` would flush first, and an idempotent producer retries for ever.
+        client._closed = True
         if sending := client._sender.sender_task:
             sending.cancel()
-        try:
-            await _try_to_stop(client, 1)
-        finally:
-            await client.client.close()
+        await client.client.close()

@@ -89,6 +89,8 @@ def verify(
         return _failed(error.refusal)
     at = history[0][1].operation.recorded_at if history else now
     steps = [step for _, step in history]
+    if history:  # the ledger took these receipts, so their signers' keys were live back then
+        trust = trust.without_expiry()
 
     # A refusal for being out of time is authentic evidence too, so only a reservation needs that.
     check = _check_chain if steps and steps[0].step != "reserved" else verify_lineage

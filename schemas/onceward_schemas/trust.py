@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, TypeVar, get_args
+from typing import Literal, Self, TypeVar, get_args
 
 from pydantic import AwareDatetime, ConfigDict
 
@@ -43,6 +43,10 @@ class Trust(Model):
     @property
     def ledger_keys(self) -> frozenset[str]:
         return frozenset(pinned.key for pinned in self.ledger)
+
+    def without_expiry(self) -> Self:
+        roles = {role: tuple(key.but(expires_at=None) for key in keys) for role, keys in self}
+        return self.but(**roles)
 
     def signing_ledger_keys(self, now: datetime) -> frozenset[str]:
         """Those that may still sign an offer or an entry."""

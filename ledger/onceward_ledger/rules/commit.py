@@ -1,6 +1,6 @@
 """Commit (§10.3), and the findings that come after it. None of them touches the budget (P3)."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import get_args
 
 from onceward_ledger.rules import fences
@@ -27,14 +27,10 @@ NOT_THE_ATTEMPT = Refusal(
 def commit(books: Books, operation: Operation, report: Commit) -> Refusal | None:
     if report.attempt != operation.attempt:
         return NOT_THE_ATTEMPT
-    assert operation.entered_at and operation.running_until
-    if report.still_running:
-        running_until = max(operation.running_until, operation.entered_at + ABANDONED_CALL)
-    else:
-        running_until = min(operation.running_until, books.now)
-    operation = operation.but(running_until=running_until)
+    operation = operation.but(is_abandoned=report.still_running)
     if operation.has_ended and operation.effect == "unknown":
-        books.reschedule(operation)  # even a commit that settles nothing says when to wait for
+        books.reschedule(operation)  # even a commit that settles nothing says whether to wait
+    operation = operation.but(running_until=_running_until(operation) if report.still_running else books.now)
     evidence = Evidence(source="commit", facts=report.observation.facts)
     return settle(books, operation, report.observation, evidence, Code.PROVIDER_DECLINED)
 
@@ -60,7 +56,7 @@ def reconcile(books: Books, operation: Operation, finding: Finding) -> Refusal |
 
 
 def resolve(books: Books, operation: Operation, finding: Resolve, operator: str) -> Refusal | None:
-    if operation.entered_at is None or operation.running_until is None:
+    if operation.entered_at is None:
         return Refusal(
             Code.FINDING_MISMATCH, f"The operation is {operation.state}: no provider was called."
         )
@@ -71,11 +67,12 @@ def resolve(books: Books, operation: Operation, finding: Resolve, operator: str)
     if RANK[finding.effect] < RANK[operation.effect]:
         return Refusal(Code.FINDING_MISMATCH, "The effect is confirmed, and that is final.")
     # `signed_at` counts too, so that a finding refused as early can't be produced again later.
-    is_early = min(books.now, finding.signed_at) < operation.running_until
+    running_until = _running_until(operation)
+    is_early = min(books.now, finding.signed_at) < running_until
     if finding.effect == "ruled_out" and operation.effect == "unknown" and is_early:
         return Refusal(
             Code.ATTEMPT_MAY_BE_RUNNING,
-            f"A worker may be sending this until {operation.running_until:%Y-%m-%d %H:%M:%S} UTC. "
+            f"A worker may be sending this until {running_until:%Y-%m-%d %H:%M:%S} UTC. "
             "Check with the provider after that, and then rule it out.",
         )
     observation = Observation(
@@ -86,6 +83,13 @@ def resolve(books: Books, operation: Operation, finding: Resolve, operator: str)
     evidence = Evidence(source="operator", by=operator, note=finding.note)
     settle(books, operation, observation, evidence, Code.RULED_OUT_BY_OPERATOR)
     return None
+
+
+def _running_until(operation: Operation) -> datetime:
+    assert operation.entered_at and operation.running_until
+    if operation.is_abandoned:
+        return max(operation.running_until, operation.entered_at + ABANDONED_CALL)
+    return operation.running_until
 
 
 def settle(

@@ -9,6 +9,7 @@ from onceward_schemas.reports import Reservation
 from onceward_schemas.work import Offer
 
 LONGEST_OFFER_PAUSE = timedelta(seconds=20)
+OFFER_OVERLAP = timedelta(seconds=10)
 LONGEST_LOOK_UP_PAUSE = timedelta(hours=1)
 
 
@@ -17,7 +18,10 @@ def offer_when_ready(books: Books, operation: Operation) -> None:
         return
     assert operation.deadline
     again = books.now + books.policy.limits.pause(operation.repeats, LONGEST_OFFER_PAUSE)
-    _offer(books, operation, "enter", operation.deadline, min(again, operation.deadline))
+    # It lapses once the next is out. A worker that is far behind then skips to offers that can
+    # still enter, rather than forever reaching each just as its deadline does.
+    expires_at = min(again + OFFER_OVERLAP, operation.deadline)
+    _offer(books, operation, "enter", expires_at, min(again, operation.deadline))
 
 
 def ask_for_look_up(books: Books, operation: Operation) -> None:
@@ -25,7 +29,7 @@ def ask_for_look_up(books: Books, operation: Operation) -> None:
     limits = books.policy.limits
     again = books.now + limits.pause(operation.repeats + 1, LONGEST_LOOK_UP_PAUSE)
     is_last = again > operation.entered_at + timedelta(seconds=limits.reconcile_seconds)
-    _offer(books, operation, "look_up", again, None if is_last else again)
+    _offer(books, operation, "look_up", again + OFFER_OVERLAP, None if is_last else again)
 
 
 def _offer(

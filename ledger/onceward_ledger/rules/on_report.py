@@ -66,12 +66,12 @@ def _reported_operation(books: Books, request: Reported) -> Operation | None:
     )
 
 
-def breaker_id(report: Breaker) -> str:
-    return f"breaker:{report.id}"
+def breaker_id(id: str) -> str:
+    return f"breaker:{id}"
 
 
 def _note_breaker(books: Books, request: Reported, report: Breaker) -> None:
-    if breaker_id(report) not in books.rows.consumptions:
-        consumption = Consumption(id=breaker_id(report), consumed_by=report.digest())
+    if breaker_id(report.id) not in books.rows.consumptions:
+        consumption = Consumption(id=breaker_id(report.id), consumed_by=report.digest())
         books.rows.consumptions[consumption.id] = consumption
         books.append(request.stream, BreakerMoved(adapter=request.adapter, **dict(report)))

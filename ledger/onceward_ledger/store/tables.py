@@ -1,22 +1,27 @@
 """Moves rows between Postgres and the rules' `Tables`."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+import functools
+import itertools
+import re
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
 from onceward_ledger.rules.books import JournalRow, Tables
-from onceward_ledger.rules.rows import Account, Consumption, Fence, Operation
+from onceward_ledger.rules.rows import Account, Consumption, Fence, Head, Operation
 from onceward_ledger.store.database import SQL, Connection
+from onceward_ledger.store.wanted import Wanted
 from onceward_schemas.allowances import Allowance
 from onceward_schemas.control import Domain
 from onceward_schemas.model import Model
 
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row", bound=Model)
+Write = tuple[str, list[Any]]
+"""A statement's name, and its arguments."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,8 @@ class Table(Generic[Key, Row]):
     name: str
     row: type[Row]
     key: Callable[[Row], Key]
-    written_once: frozenset[str] = frozenset()
-    """Large columns that an update needn't send again."""
 
-    @cached_property
+    @functools.cached_property
     def _rows(self) -> TypeAdapter[list[Row]]:
         return TypeAdapter(list[self.row])  # type: ignore[name-defined]
 
@@ -39,23 +42,27 @@ class Table(Generic[Key, Row]):
     ) -> dict[Key, Row]:
         return self.parse(await connection.fetchval(SQL[statement], *keys) if any(keys) else None)
 
-    async def save(
-        self, connection: Connection, before: Mapping[Key, Row], after: Mapping[Key, Row]
-    ) -> None:
+    def writes(self, before: Mapping[Key, Row], after: Mapping[Key, Row]) -> Iterator[Write]:
         """A new row is inserted, never upserted: if another writer made it first, we must fail."""
         if new := [row for key, row in after.items() if key not in before]:
-            await connection.execute(SQL[f"insert_{self.name}"], self._rows.dump_json(new).decode())
+            yield f"insert_{self.name}", [self._rows.dump_json(new).decode()]
         if changed := [after[key] for key, row in before.items() if after[key] is not row]:
-            rows = self._rows.dump_json(changed, exclude={"__all__": set(self.written_once)})
-            await connection.execute(SQL[f"update_{self.name}"], rows.decode())
+            columns = {"__all__": _updated_columns(self.name)}
+            yield f"update_{self.name}", [self._rows.dump_json(changed, include=columns).decode()]
 
 
-ACCOUNTS = Table("accounts", Account, lambda row: row.capability_id, frozenset({"issued"}))
-OPERATIONS = Table("operations", Operation, lambda row: row.key, frozenset({"action"}))
+@functools.cache
+def _updated_columns(table: str) -> set[str]:
+    return set(re.findall(r"\bnew\.(\w+)", SQL[f"update_{table}"]))
+
+
+ACCOUNTS = Table("accounts", Account, lambda row: row.capability_id)
+OPERATIONS = Table("operations", Operation, lambda row: row.key)
 FENCES = Table("fences", Fence, lambda row: row.fence)
 ALLOWANCES = Table("allowances", Allowance, lambda row: row.allowance_id)
 DOMAINS = Table[str, Domain]("domains", Domain, lambda row: row.name)
 CONSUMPTIONS = Table("consumptions", Consumption, lambda row: row.id)
+_ALL: tuple[Table[Any, Any], ...] = (FENCES, CONSUMPTIONS, ACCOUNTS, OPERATIONS, ALLOWANCES, DOMAINS)
 
 
 async def read_clock_and_control(connection: Connection, rows: Tables) -> tuple[datetime, int]:
@@ -65,15 +72,48 @@ async def read_clock_and_control(connection: Connection, rows: Tables) -> tuple[
     return now, control_seen
 
 
+async def load(
+    connection: Connection, streams: Collection[int], wanted: Wanted
+) -> tuple[Tables, datetime, int]:
+    """The wanted rows and those that they lead to, the time, and the last control number."""
+    [found] = await connection.fetch(
+        SQL["load_batch"],
+        streams,
+        [capability_id for capability_id, _ in wanted.operations],
+        [operation_id for _, operation_id in wanted.operations],
+        wanted.idempotency_keys,
+        wanted.capabilities,
+        wanted.fences,
+        wanted.allowances,
+        wanted.consumptions,
+    )
+    rows = Tables(**{table.name: table.parse(found[table.name]) for table in _ALL})
+    rows.heads = {stream: Head(number, hash) for stream, number, hash in found["heads"]}
+    return rows, found["now"], found["control_seen"]
+
+
 async def save(
     connection: Connection, before: Tables, after: Tables, journal: list[JournalRow]
 ) -> None:
-    tables: tuple[Table[Any, Any], ...]
-    tables = (FENCES, CONSUMPTIONS, ACCOUNTS, OPERATIONS, ALLOWANCES, DOMAINS)
-    for table in tables:
-        await table.save(connection, getattr(before, table.name), getattr(after, table.name))
+    """Write what differs, in one statement."""
+    writes = [
+        write
+        for table in _ALL
+        for write in table.writes(getattr(before, table.name), getattr(after, table.name))
+    ]
     if journal:
         events = [(row.stream, row.number, row.event) for row in journal]
         heads = [(stream, head.number, head.hash) for stream, head in after.heads.items()]
-        columns = (*zip(*events, strict=True), *zip(*heads, strict=True))
-        await connection.execute(SQL["append_journal"], *columns)
+        writes.append(("append_journal", list(zip(*events, strict=True))))
+        writes.append(("move_heads", list(zip(*heads, strict=True))))
+    if writes:
+        statement = _as_one(tuple(name for name, _ in writes))
+        await connection.execute(statement, *(each for _, arguments in writes for each in arguments))
+
+
+@functools.cache
+def _as_one(names: tuple[str, ...]) -> str:
+    """The named statements as one. Each uses its parameters once and in order, so we number on."""
+    whole = ", ".join(f"{name} AS ({SQL[name]})" for name in names)
+    numbers = itertools.count(1)
+    return re.sub(r"\$\d+", lambda _: f"${next(numbers)}", f"WITH {whole} SELECT")

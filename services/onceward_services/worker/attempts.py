@@ -4,10 +4,11 @@ It knows nothing of Kafka: reports leave through `Send`, and entries arrive at `
 """
 
 import asyncio
+import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from opentelemetry import trace
@@ -35,6 +36,7 @@ from onceward_services.worker.breaker import Breaker
 from onceward_services.worker.observations import observe
 
 RESEND_SECONDS = 2.0
+TOO_LATE = NotSent("The entry didn't reach its worker in time.")
 _TRACER = trace.get_tracer("onceward")
 
 Send = Callable[[int, ReportBody], Awaitable[bool]]
@@ -130,8 +132,7 @@ class Attempts:
         note: Callable[[Outcome], None],
     ) -> bool:
         # 2 and 3. Ask to enter, under a secret that nothing else knows.
-        loop, secret = asyncio.get_running_loop(), new_secret()
-        closes_at = loop.time() + self._settings.dispatch_window_seconds
+        secret, closes_at = new_secret(), time.monotonic() + self._settings.dispatch_window_seconds
         admit = Admit(
             reservation=offer.reservation,
             round=offer.round,
@@ -147,9 +148,10 @@ class Attempts:
             return False
 
         # 4. Call the provider, once, and only inside the window.
-        outcome: Outcome = NotSent("The entry didn't reach its worker in time.")
-        if has_entered and loop.time() < closes_at:
-            outcome = await self._execute(offer, admit, call, request)
+        outcome: Outcome = TOO_LATE
+        if has_entered:
+            outcome = await self._execute(offer, admit, self._dispatch(request, call, admit, closes_at))
+        if outcome is not TOO_LATE:
             note(outcome)
 
         # 5. Say what happened.
@@ -175,17 +177,17 @@ class Attempts:
         )
         held = self._held[admit.attempt] = _Held(expected, loop.create_future())
         try:
-            while not held.answer.done() and (left := closes_at - loop.time()) > 0:
+            while not held.answer.done() and (left := closes_at - time.monotonic()) > 0:
                 self._send(stream, admit)
                 await asyncio.wait([held.answer], timeout=min(left, RESEND_SECONDS))
         finally:
             self._held.pop(admit.attempt, None)
         return held.answer.result() if held.answer.done() else None
 
-    async def _execute(self, offer: Offer, admit: Admit, call: Call, request: Any) -> Outcome:
+    async def _execute(self, offer: Offer, admit: Admit, dispatch: Coroutine[None, None, Outcome]) -> Outcome:
         timeout = self._adapter.timeout
         timed_out = Unknown(f"The provider didn't answer in {timeout:g} s.")
-        calling = asyncio.create_task(self._guarded_execute(request, call))
+        calling = asyncio.create_task(dispatch)
         await asyncio.wait([calling], timeout=timeout)
         if calling.cancel():
             await asyncio.wait([calling], timeout=1)
@@ -202,7 +204,12 @@ class Attempts:
             await asyncio.wait([calling])
         return timed_out if calling.cancelled() else calling.result()
 
-    async def _guarded_execute(self, request: Any, call: Call) -> Outcome:
+    async def _dispatch(self, request: Any, call: Call, admit: Admit, closes_at: float) -> Outcome:
+        # Nothing is awaited between this check and the call. The wall clock counts as well, since
+        # the monotonic one stands still while a machine is suspended.
+        waited = self._now() - admit.started_at
+        if time.monotonic() >= closes_at or waited >= timedelta(milliseconds=admit.window_ms):
+            return TOO_LATE
         try:
             return await self._adapter.execute(request, call)
         except (Exception, SystemExit) as error:

@@ -38,6 +38,7 @@ class Inbox:
     def __init__(self, *sources: Source) -> None:
         self._sources = sources
         self._applied: dict[TopicPartition, int] = {}
+        self._ends: dict[TopicPartition, int] = {}
         self._changed = asyncio.Condition()
 
     async def run(self) -> None:
@@ -61,6 +62,11 @@ class Inbox:
                     source.waiting_bytes -= record.serialized_value_size
             self._changed.notify_all()
         return batch
+
+    def behind(self, record: ConsumerRecord) -> int:
+        """How many records followed this one on its partition, when we last fetched."""
+        end: int = self._ends.get((record.topic, record.partition), 0) - record.offset
+        return end
 
     async def mark_applied(self, batch: Sequence[ConsumerRecord]) -> None:
         """Call only after the transaction has committed."""
@@ -93,6 +99,7 @@ class Inbox:
             self._changed.notify_all()
         while True:
             fetched = await source.consumer.getmany(*source.partitions, timeout_ms=60_000)
+            self._ends.update({tp: source.consumer.highwater(tp) or 0 for tp in fetched})
             async with self._changed:
                 for records in fetched.values():
                     source.waiting.extend(records)

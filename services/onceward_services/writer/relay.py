@@ -1,42 +1,30 @@
-"""Publishes the journal in order (P7), and only then lets entries and answers go out (P2).
-
-It goes by each stream's gapless numbers, never by time or by a sequence, so the order in which
-transactions began or committed can't make it skip an event.
-"""
+"""Publishes what each batch committed, and only then lets its entries and answers go out (P2)."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection
 from datetime import timedelta
 from typing import NoReturn
 
-from onceward import kafka
-from onceward.topics import Topics
-from onceward_ledger.rules.books import Books, JournalRow
-from onceward_ledger.store.journal import Journal, Mark
+from onceward_ledger.rules.books import Books
+from onceward_ledger.store.journal import Journal
+from onceward_schemas.events import CONTROL_STREAM
 from onceward_services.writer.answers import Answers
+from onceward_services.writer.publisher import Publisher
 
 WAITING_BATCHES = 4
-CATCH_UP_EVENTS = 256
 IDLE_SECONDS = 0.5
 
 
 class Relay:
     def __init__(
-        self,
-        journal: Journal,
-        producer: kafka.Producer,
-        topics: Topics,
-        marks: Mapping[int, Mark],
-        answers: Answers,
+        self, journal: Journal, publisher: Publisher, streams: Collection[int], answers: Answers
     ) -> None:
         self._journal = journal
-        self._producer = producer
-        self._topics = topics
+        self._publisher = publisher
+        self._streams = streams
         self._answers = answers
-        self._marks = dict(marks)
-        self._saved_marks: dict[int, Mark] = {}
         self._batches: asyncio.Queue[Books] = asyncio.Queue(WAITING_BATCHES)
         self._waiting_since: deque[float] = deque()
 
@@ -56,7 +44,8 @@ class Relay:
     async def catch_up(self) -> None:
         """Publish what others left in the journal: an earlier owner, or a direct freeze."""
         heads = await self._journal.heads()
-        await self._publish({stream: heads[stream] for stream in self._marks}, [])
+        await self._publisher.publish_control(heads[CONTROL_STREAM])
+        await self._publisher.publish({stream: heads[stream] for stream in self._streams})
 
     async def run(self) -> NoReturn:
         saved_at = time.monotonic()
@@ -68,47 +57,18 @@ class Relay:
                 await self.catch_up()
             else:
                 await self._relay(first)
-            if time.monotonic() - saved_at >= IDLE_SECONDS:
+            # Other relays go by the control stream's mark, so that one is saved at once.
+            if CONTROL_STREAM in self._streams or time.monotonic() - saved_at >= IDLE_SECONDS:
                 saved_at = time.monotonic()
-                await self._save_marks()
+                await self._publisher.save_marks()
 
     async def _relay(self, first: Books) -> None:
         batches = [first, *(self._batches.get_nowait() for _ in range(self._batches.qsize()))]
+        await self._publisher.publish_control(max(books.control_seen for books in batches))
         # Up to the head, not just our own events: a repeat's answer rests on an earlier event.
         heads = {s: head.number for books in batches for s, head in books.rows.heads.items()}
-        await self._publish(heads, [row for books in batches for row in books.out.journal])
+        await self._publisher.publish(heads, (row for books in batches for row in books.out.journal))
         for books in batches:
             self._answers.send(books.out)
             self._waiting_since.popleft()
             self._batches.task_done()
-
-    async def _publish(self, heads: Mapping[int, int], at_hand: list[JournalRow]) -> None:
-        rows = {(row.stream, row.number): row for row in at_hand}
-        while behind := [s for s, head in heads.items() if self._marks[s].number < head]:
-            runs = [await self._next_run(stream, heads[stream], rows) for stream in behind]
-            async with asyncio.TaskGroup() as group:
-                for run in runs:
-                    group.create_task(self._send(run))
-
-    async def _next_run(
-        self, stream: int, head: int, at_hand: Mapping[tuple[int, int], JournalRow]
-    ) -> list[JournalRow]:
-        """The events that follow the stream's mark: from memory if we made them, else Postgres."""
-        published = self._marks[stream].number
-        run: list[JournalRow] = []
-        while row := at_hand.get((stream, published + len(run) + 1)):
-            run.append(row)
-        return run or await self._journal.read(
-            stream, published, min(head, published + CATCH_UP_EVENTS)
-        )
-
-    async def _send(self, run: list[JournalRow]) -> None:
-        last = run[-1]
-        records = [(None, row.event) for row in run]
-        offset = await self._producer.send(self._topics.stream(last.stream), records)
-        self._marks[last.stream] = Mark(last.number, offset)
-
-    async def _save_marks(self) -> None:
-        if self._marks != self._saved_marks:
-            self._saved_marks = dict(self._marks)
-            await self._journal.save_marks(self._saved_marks)

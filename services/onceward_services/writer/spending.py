@@ -12,7 +12,7 @@ from onceward.topics import partition_of
 from onceward_ledger import intake
 from onceward_ledger.requests import Commanded, Request
 from onceward_schemas.canonical import digest
-from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.codes import Code, Invalid, Refusal
 from onceward_schemas.replies import Reply
 from onceward_services import metrics
 from onceward_services.logs import log
@@ -21,6 +21,9 @@ from onceward_services.writer.inbox import Inbox, Source, appended_at
 from onceward_services.writer.measures import count_batch, measure_exposure
 from onceward_services.writer.tenure import Desk, Tenure, Writer
 from onceward_services.writer.timers import run_timers
+
+FLOOD = 100_000
+OVERLOADED = Refusal(Code.OVERLOADED, "The ledger is too far behind to read this. Send it again.")
 
 
 async def serve_spending(tenure: Tenure) -> None:
@@ -55,19 +58,23 @@ async def _decide_batches(writer: Writer, desk: Desk, inbox: Inbox) -> NoReturn:
     while True:
         batch = await inbox.take()
         metrics.QUEUE_LAG.set(time.time() - min(record.timestamp for record in batch) / 1000)
-        if requests := _read(writer, desk, batch):
+        if requests := _read(writer, desk, inbox, batch):
             await _apply(desk, requests)
         await inbox.mark_applied(batch)
         metrics.QUEUE_LAG.set(0)
 
 
-def _read(writer: Writer, desk: Desk, batch: Sequence[ConsumerRecord]) -> list[Request]:
+def _read(writer: Writer, desk: Desk, inbox: Inbox, batch: Sequence[ConsumerRecord]) -> list[Request]:
     """The records that parse and are authentic. The others are refused here."""
     requests: list[Request] = []
     refusals = []
     reports = writer.topics.reports
     for record in batch:
         data, stream = record.value or b"", record.partition
+        if record.topic != reports and _must_shed(writer, inbox, record):
+            metrics.REFUSED_MESSAGES.labels(record.topic, OVERLOADED.code).inc()
+            refusals.append((stream, Reply(command=digest(data), refusal=OVERLOADED)))
+            continue
         try:
             if record.topic == reports:
                 requests.append(
@@ -83,6 +90,12 @@ def _read(writer: Writer, desk: Desk, batch: Sequence[ConsumerRecord]) -> list[R
                 refusals.append((stream, Reply(command=digest(data), refusal=refusal)))
     desk.answers.reply(refusals)
     return requests
+
+
+def _must_shed(writer: Writer, inbox: Inbox, record: ConsumerRecord) -> bool:
+    """Even a recorded refusal costs a signature check. A flood could leave time for nothing else."""
+    age = time.time() - record.timestamp / 1000
+    return age > writer.policy.limits.command_age_seconds and inbox.behind(record) > FLOOD
 
 
 def _check_partition(capability_id: str, stream: int, partitions: int) -> None:

@@ -21,6 +21,7 @@ from onceward_services.settings import Settings
 from onceward_services.writer.answers import Answers
 from onceward_services.writer.inbox import Inbox
 from onceward_services.writer.published import locate_streams
+from onceward_services.writer.publisher import Publisher
 from onceward_services.writer.relay import Relay
 
 DRAIN_SECONDS = 5
@@ -67,8 +68,7 @@ class Tenure:
             journal = Journal(relaying)
             marks = await locate_streams(writer.settings, journal)
             answers = Answers(outbox, writer.topics, writer.policy)
-            owned = {stream: marks[stream] for stream in streams}
-            relay = Relay(journal, outcomes, writer.topics, owned, answers)
+            relay = Relay(journal, Publisher(journal, outcomes, writer.topics, marks), streams, answers)
             await relay.catch_up()
             async with alongside(relay.run()):
                 yield Desk(Store(deciding, writer.policy), relay, answers, asyncio.Lock())

@@ -1,0 +1,154 @@
+"""Postgres or the outcome topics lose what they acknowledged, and the other puts it back."""
+
+import asyncio
+import json
+import os
+import sys
+from asyncio.subprocess import PIPE
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+from onceward import AsyncBudget, AsyncOperator, kafka
+from onceward_services.home import SetupError
+from tests.support.provider import Drop, Reply
+from tests.support.system import PAYMENT, payment
+from tests.support.waiting import eventually
+
+SETTINGS = {"http": lambda _: {"declined_statuses": [402]}}
+
+# All but what the record doesn't hold: providers' results, and the timers' bookkeeping.
+STATE = {
+    "capabilities": "to_jsonb(t)",
+    "operations": """to_jsonb(t) - '{result,due_at,repeats,round,action}'::text[]
+        || jsonb_build_object('action', action::jsonb,
+                              'child', CASE WHEN state = 'delegated' THEN result END)""",
+    "fences": "to_jsonb(t)",
+    "allowances": "to_jsonb(t)",
+    "consumptions": "jsonb_build_array(id, consumed_by)",
+    "journal": "to_jsonb(t)",
+}
+
+
+async def state_of(system):
+    return {
+        table: {row[0] for row in await system.sql(f"SELECT {columns} FROM {table} t")}
+        for table, columns in STATE.items()
+    }
+
+
+async def recover(system):
+    command = [sys.executable, "-m", "onceward_services", "recover", "--json"]
+    environment = os.environ | {"ONCEWARD_HOME": str(system.home.path)}
+    process = await asyncio.create_subprocess_exec(*command, env=environment, stdout=PIPE)
+    return json.loads((await process.communicate())[0])
+
+
+@asynccontextmanager
+async def taken_offline(system, postgres):
+    """The ledger's database accepts nobody meanwhile. Gives its name, and a way to run SQL."""
+    name = urlsplit(system.home.settings.postgres.dsn).path[1:]
+    admin = await asyncpg.connect(postgres.dsn("postgres"), password=postgres.password)
+    connected = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+
+    async def nobody_is_connected():
+        return not await admin.fetch(connected, name)
+
+    await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    await eventually(nobody_is_connected)
+    yield name, admin.execute
+    await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    await admin.close()
+
+
+def operator_of(system):
+    return AsyncOperator(system.connection, system.home.signing_key("operator"), wait=60)
+
+
+async def test_p2_p7_an_older_copy_admits_nothing_until_it_is_rolled_forward(start_system, postgres):
+    system = await start_system()
+    budget, actions = await system.issue("100.00 USD"), [payment("10.00") for _ in range(4)]
+    await budget.spend(PAYMENT, actions[0])
+    await budget.hold(PAYMENT, actions[1], id="held-in-the-copy")
+    async with taken_offline(system, postgres) as (name, run):
+        await run(f"CREATE DATABASE {name}_copy TEMPLATE {name}")
+    await budget.proceed("held-in-the-copy")
+    await budget.spend(PAYMENT, actions[2])
+    system.provider.script(Drop())
+    await budget.spend(PAYMENT, actions[3])
+
+    async with taken_offline(system, postgres) as (name, run):
+        await run(f"DROP DATABASE {name}")
+        await run(f"ALTER DATABASE {name}_copy RENAME TO {name}")
+    for partition, command in await system.records(system.topics.commands):
+        await system.produce(system.topics.commands, partition, command)
+    log = system.home.path / "logs" / "writer.log"
+    await eventually(lambda: "onceward recover" in log.read_text())
+    assert (await budget.spend(PAYMENT, actions[2], wait=2)).code == "no_answer"
+
+    assert (await recover(system))["frozen"] is True
+    assert (await budget.spend(PAYMENT, payment())).code == "domain_frozen"
+    await operator_of(system).restore()
+
+    assert (await budget.spend(PAYMENT, actions[2])).state == "executed"
+    assert (await budget.spend(PAYMENT, actions[3], id="anew")).code == "action_fenced"
+    assert (await budget.spend(PAYMENT, payment("10.00"))).balance.remaining == 5000
+    assert [len(system.requests_for(action)) for action in actions] == [1, 1, 1, 1]
+    assert await recover(system) == {"restored": 0, "published": 0, "in_flight": 0, "frozen": False}
+
+
+async def test_p7_the_topics_alone_rebuild_the_ledger(system, postgres, tmp_path):
+    operator, budget = operator_of(system), await system.issue("1000.00 USD", team="buyers")
+    await operator.set_allowance("buyers", monthly="500", approve_over="100", alerts=[5])
+    await operator.grant("buyers", "7")
+    child = await budget.delegate("200", out=tmp_path / "child.json")
+    child = AsyncBudget(child, system.connection)
+    system.provider.script(Drop(), Reply(402))
+    for spender in (budget, child, budget, child):
+        await spender.spend(PAYMENT, payment("20.00"))
+    await budget.spend(PAYMENT, payment("5000.00"))
+    await budget.spend(PAYMENT, payment("150.00"), id="awaits-approval")
+    await budget.cancel("never-came")
+    await operator.revoke(child.capability_id)
+    before = await state_of(system)
+
+    await asyncio.to_thread(system.stack.down)
+    async with taken_offline(system, postgres) as (name, run):
+        await run(f"DROP DATABASE {name}")
+        await run(f"CREATE DATABASE {name}")
+    with pytest.raises(SetupError, match="onceward recover"):
+        await asyncio.to_thread(system.stack.up)
+    recovered = await recover(system)
+
+    after = await state_of(system)
+    assert recovered["restored"] == len(before["journal"])
+    for table in ("journal", "consumptions"):  # they gain the freeze
+        assert len(after[table] - before[table]) == 1
+        after[table] &= before[table]
+    assert after == before
+    await asyncio.to_thread(system.stack.up)
+    assert (await budget.settled("awaits-approval")).code == "domain_frozen"
+    await operator.restore()
+    assert (await child.spend(PAYMENT, payment())).code == "capability_revoked"
+
+
+async def test_p7_lost_outcome_topics_are_published_again_from_the_journal(start_system):
+    system = await start_system()
+    await (await system.issue()).spend(PAYMENT, payment())
+    await operator_of(system).freeze()
+    events = await system.events()
+
+    await asyncio.to_thread(system.stack.down)
+    lost = [system.topics.outcomes, system.topics.control_outcomes]
+    async with kafka.admin(system.home.settings.kafka) as admin:
+        await admin.delete_topics(lost)
+
+        async def they_are_gone():
+            return not set(lost) & set(await admin.list_topics())
+
+        await eventually(they_are_gone)
+
+    assert (await recover(system))["published"] == len(events) == 5
+    assert await system.events() == events
