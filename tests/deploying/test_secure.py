@@ -117,6 +117,7 @@ async def firm(tmp_path_factory):
         yield SimpleNamespace(
             root=root,
             broker=broker,
+            postgres=postgres,
             authority=authority,
             provider=provider,
             dsn=dsn,
@@ -338,3 +339,19 @@ async def test_a_login_that_may_see_a_topic_but_not_write_it_is_told_so(firm):
     assert (
         "Write on the topic payments.commands, Read on the topic payments.replies" in failed.message
     )
+
+
+async def test_the_writers_role_can_recover_a_lost_database(firm, tmp_path):
+    """Last, since the recovered ledger adds a freeze to the record that the first one lacks."""
+    await issue(firm, tmp_path / "buyer.json")
+    await company.administer(firm.postgres, "CREATE DATABASE empty OWNER owner")
+
+    def at_empty(home, user):
+        dsn = firm.dsn(user).replace("/ledger?", "/empty?")
+        return company.copy_home(home, tmp_path / user, postgres={"dsn": dsn}).path
+
+    onceward(at_empty(firm.owner, "owner"), "migrate", "--writer-role", "writer")
+    answer = onceward(at_empty(firm.writer, "writer"), "recover", "--json", timeout=120)
+
+    assert answer.returncode == 0, answer.stderr
+    assert json.loads(answer.stdout)["restored"] > 0
