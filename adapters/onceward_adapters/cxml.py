@@ -34,6 +34,7 @@ PAYLOAD_SUFFIX = "@onceward"
 MAX_ANSWER_BYTES = 256 * 1024
 # Each says that the request was turned away. 409 may mean that the order is already there.
 _REFUSALS = {"400", "401", "402", "403", "406", "412", "417", "450", "475", "476"}
+_PLAIN_UPDATE = {"DocumentReference", "Status", "Extrinsic"}
 _ORDER_TAKEN = {"accept", "except", "backordered"}
 _LINE_TAKEN = {"accept", "allDetail", "detail", "backordered"}
 
@@ -74,16 +75,20 @@ class CxmlAdapter(Adapter[bytes]):
         if order.supplier != given.supplier.identity:
             raise Unfit(f"This adapter orders from {given.supplier.identity!r} only.")
         order.check_total(call.amount)
+        try:
+            request = documents.order_request(
+                order,
+                payload_id=call.idempotency_key + PAYLOAD_SUFFIX,
+                now=datetime.now(UTC),
+                buyer=given.buyer,
+                supplier=given.supplier,
+                shared_secret=self._secret,
+                mode=given.deployment_mode,
+            )
+        except ValueError:
+            raise Unfit("The order has a character that XML can't hold, such as U+FFFF.") from None
         await self._origin.reach()
-        return documents.order_request(
-            order,
-            payload_id=call.idempotency_key + PAYLOAD_SUFFIX,
-            now=datetime.now(UTC),
-            buyer=given.buyer,
-            supplier=given.supplier,
-            shared_secret=self._secret,
-            mode=given.deployment_mode,
-        )
+        return request
 
     async def execute(self, request: bytes, call: Call) -> Outcome:
         headers = {"Content-Type": documents.CONTENT_TYPE, "User-Agent": "onceward"}
@@ -111,7 +116,9 @@ class CxmlAdapter(Adapter[bytes]):
             finding = self._confirmation(confirmation, root)
         elif (update := root.find("Request/StatusUpdateRequest")) is not None:
             key, outcome = _key(update), self._status(update.find("Status"), root)
-            if key and not isinstance(outcome, Unknown):
+            # Beside a PaymentStatus or its kin, the code doesn't say whether the order was taken.
+            is_plain = all(child.tag in _PLAIN_UPDATE for child in update.iterfind("*"))
+            if key and is_plain and not isinstance(outcome, Unknown):
                 finding = Finding(key, outcome)
         else:
             raise BadCallback("Only a ConfirmationRequest or a StatusUpdateRequest is taken here.")

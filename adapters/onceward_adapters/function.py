@@ -16,6 +16,7 @@ from onceward_adapters.interface import (
     Call,
     Confirmed,
     Declined,
+    NotReady,
     NotSent,
     Outcome,
     Unknown,
@@ -79,19 +80,24 @@ class Effect(Adapter[BaseModel]):
         self.timeout = timeout
         self._function = function
         self._model = model
-        self._find: Function | None = None
+        self._steps: dict[str, Function] = {}
         self._threads = Threads()
 
     def __call__(self, action: BaseModel, call: Call) -> Any:
         return self._function(action, call)
 
-    async def prepare(self, action: dict[str, Any], call: Call) -> BaseModel:
-        return read_exactly(self._model, self.action_types[0], action)
+    def prepare(self, action: Any, call: Call | None = None) -> Any:
+        """As a decorator, names a function without an effect that runs before the charge.
+
+        If it raises, or returns False, nothing is charged. Given an action and a call, this is the
+        `prepare` of any adapter.
+        """
+        return self._add("prepare step", action) if call is None else self._prepare(action, call)
 
     async def execute(self, request: BaseModel, call: Call) -> Outcome:
         outcome = await _invoke(self._function, request, call, self._threads.finish)
         if not isinstance(outcome, Outcome):
-            kind = type(outcome).__name__
+            kind = "nothing" if outcome is None else type(outcome).__name__
             return Unknown(f"The function returned {kind}, not Confirmed(...) or Declined(...).")
         return _plain(outcome)
 
@@ -100,23 +106,35 @@ class Effect(Adapter[BaseModel]):
 
         Given an action and a call, it is the `lookup` of any adapter.
         """
-        if call is not None:
-            return self._look_up(action, call)
-        name = self.action_types[0].name
-        if not _takes_two(action):
-            raise BadAdapter(f"The look-up of {name} must be a function of (action, call).")
-        if self._find is not None:
-            raise BadAdapter(f"{name} already has a look-up. Keep one.")
-        self._find = action
-        return action
+        return self._add("look-up", action) if call is None else self._look_up(action, call)
 
     async def close(self) -> None:
         self._threads.close()
 
+    def _add(self, step: str, function: Function) -> Function:
+        name = self.action_types[0].name
+        if not _takes_two(function):
+            raise BadAdapter(f"The {step} of {name} must be a function of (action, call).")
+        if step in self._steps:
+            raise BadAdapter(f"{name} already has a {step}. Keep one.")
+        self._steps[step] = function
+        return function
+
+    def _read(self, action: dict[str, Any]) -> BaseModel:
+        return read_exactly(self._model, self.action_types[0], action)
+
+    async def _prepare(self, action: dict[str, Any], call: Call) -> BaseModel:
+        if check := self._steps.get("prepare step"):
+            # It gets a model of its own, so that it can't change what is sent.
+            is_ready = await _invoke(check, self._read(action), call, self._threads.run)
+            if is_ready is False:
+                raise NotReady("The prepare step says that the provider is not ready.")
+        return self._read(action)
+
     async def _look_up(self, action: dict[str, Any], call: Call) -> Outcome | None:
-        if self._find is None:
+        if (find := self._steps.get("look-up")) is None:
             return None
-        found = await _invoke(self._find, await self.prepare(action, call), call, self._threads.run)
+        found = await _invoke(find, self._read(action), call, self._threads.run)
         if not isinstance(found, Confirmed | Declined | Unknown | None):
             raise TypeError("A look-up returns Confirmed(...), Declined(...) or None.")
         return _plain(found) if isinstance(found, Confirmed | Declined) else None
@@ -174,7 +192,8 @@ def _plain(outcome: Outcome) -> Outcome:
     if isinstance(outcome, NotSent):
         return NotSent(str(outcome.reason))
     ref = None if outcome.ref is None else str(outcome.ref)
-    evidence = {str(name): str(fact) for name, fact in outcome.evidence.items()}
+    facts = outcome.evidence.items() if isinstance(outcome.evidence, Mapping) else ()
+    evidence = {str(name): str(fact) for name, fact in facts}
     if not isinstance(outcome, Confirmed):
         return replace(outcome, reason=str(outcome.reason), ref=ref, evidence=evidence)
     try:
@@ -223,12 +242,22 @@ def _define(
         raise BadAdapter("currency= goes with amount=, and without unit=.")
     if amount is not None and currency is None and unit is None:
         raise BadAdapter('amount= needs currency= for money, or a unit= such as "count:seat".')
+    if currency and currency not in kinds and currency.upper() in SCALES.keys() - {currency}:
+        raise BadAdapter(f'Write a fixed currency in capitals: currency="{currency.upper()}".')
     if currency in SCALES and currency not in kinds:
+        # Else an agent is charged 800 yen for an action that tells the provider 800 dinars.
+        if kinds.get("currency", (currency,)) != (currency,):
+            raise BadAdapter(
+                f"{model.__name__}.currency could name another currency than {currency}. "
+                'Write currency="currency", or take the field out.'
+            )
         currency, unit = None, f"{MONEY}{currency}"
     elif currency is None and unit is None:
         unit = "count:call"
 
     for member in filter(None, (amount, currency, *once_per)):
+        if member not in kinds and (field := model.model_fields.get(member)) and field.alias:
+            raise BadAdapter(f"Actions spell {member!r} as its alias, so write {field.alias!r}.")
         if member not in kinds:
             hint = did_you_mean(member, kinds) or f" It has {listed(kinds)}."
             raise BadAdapter(f"{model.__name__} has no field {member!r}.{hint}")

@@ -5,13 +5,14 @@ from decimal import Decimal, InvalidOperation
 from enum import Enum
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from onceward_adapters.interface import BadAdapter, Unfit
 from onceward_adapters.options import faults
 from onceward_schemas.action_types import ActionType
 from onceward_schemas.canonical import canonical_without_floats
+from onceward_schemas.wording import did_you_mean
 
 M = TypeVar("M", bound=BaseModel)
 Schema = dict[str, Any]
@@ -45,28 +46,27 @@ def declared_fields(model: type[BaseModel]) -> tuple[dict[str, Kind | None], set
 
 
 def read_exactly(model: type[M], action_type: ActionType, action: dict[str, Any]) -> M:
-    """Raises `Unfit` if the model refuses the action, or alters a value that was signed."""
+    """Raises `Unfit` if the model refuses the action, or drops or alters what was signed."""
     attributes = _attributes(model)
     given = {n: v for n, v in action.items() if n != "action_type" or n in attributes}
     try:
         parsed = model.model_validate_json(canonical_without_floats(given))
     except ValidationError as error:
         raise Unfit(f"The action doesn't fit {action_type.name}: {faults(error)}.") from None
-    pinned = {action_type.amount_field, action_type.currency_field, *action_type.once_per}
+    except Exception as error:  # a validator's own: that is no outage of the provider
+        raise Unfit(
+            f"Reading the action as {model.__name__} raised {type(error).__name__}."
+        ) from None
+    _check(given, parsed, model.__name__)
     for name, attribute in attributes.items():
-        if name not in given:
+        value = getattr(parsed, attribute)
+        is_price = name == action_type.amount_field
+        is_pinned = is_price or name in (action_type.currency_field, *action_type.once_per)
+        if not is_pinned or (is_price and isinstance(value, Decimal)):
             continue
-        signed, value = given[name], getattr(parsed, attribute)
-        same = _agrees(signed, value)
-        is_price = name == action_type.amount_field and isinstance(value, Decimal)
-        if name in pinned and not is_price:
-            # The fence tells two spellings of one UUID apart, so only one of them may get through.
-            same = same and to_jsonable_python(value, by_alias=True, fallback=repr) == signed
-        if not same:
-            raise Unfit(
-                f"{model.__name__} would change {name!r} from the value that was signed. "
-                "Send the value exactly as the model keeps it."
-            )
+        # The fence tells two spellings of one UUID apart, so only one of them may get through.
+        if to_jsonable_python(value, by_alias=True, fallback=repr) != given.get(name):
+            raise _altered(f"{model.__name__}.{name}")
     return parsed
 
 
@@ -86,18 +86,37 @@ def check_aliases(model: type[BaseModel]) -> None:
             raise BadAdapter(f"Give {model.__name__}.{attribute} one plain alias, or none.")
 
 
-def _agrees(signed: Any, value: Any) -> bool:
-    if isinstance(value, Enum):
-        value = value.value
+def _check(signed: Any, value: Any, path: str) -> None:
+    """Raises `Unfit` at the first place where `value` doesn't say what was signed."""
+    if isinstance(value, RootModel):
+        value = value.root
     if isinstance(value, BaseModel) and isinstance(signed, dict):
-        names = _attributes(type(value)).items()
-        return all(_agrees(signed[n], getattr(value, a)) for n, a in names if n in signed)
-    if isinstance(value, dict) and isinstance(signed, dict):
-        return len(value) == len(signed) and all(
-            _agrees(member, value[name]) for name, member in signed.items() if name in value
-        )
-    if isinstance(value, list | tuple) and isinstance(signed, list):
-        return len(value) == len(signed) and all(map(_agrees, signed, value))
+        attributes = _attributes(type(value))
+        kept = {n: v for n, v in (value.model_extra or {}).items() if n not in attributes.values()}
+        kept |= {name: getattr(value, attribute) for name, attribute in attributes.items()}
+        for name, member in signed.items():
+            if name not in kept:
+                # By default pydantic drops it, and a misspelt "quantity" would order the default.
+                raise Unfit(f"{path} has no field {name!r}.{did_you_mean(name, attributes)}")
+            _check(member, kept[name], f"{path}.{name}")
+    elif isinstance(value, dict | list | tuple) and isinstance(signed, dict | list):
+        if len(value) != len(signed) or isinstance(value, dict) != isinstance(signed, dict):
+            raise _altered(path)
+        for key, member in signed.items() if isinstance(signed, dict) else enumerate(signed):
+            if not isinstance(value, dict) or key in value:
+                _check(member, value[key], f"{path}.{key}")
+    elif not _agrees(signed, value.value if isinstance(value, Enum) else value):
+        raise _altered(path)
+
+
+def _altered(path: str) -> Unfit:
+    return Unfit(
+        f"The model would change {path} from the value that was signed. "
+        "Send the value exactly as the model keeps it, in type and spelling."
+    )
+
+
+def _agrees(signed: Any, value: Any) -> bool:
     if isinstance(value, Decimal):
         try:
             return isinstance(signed, str | int) and Decimal(signed) == value

@@ -73,6 +73,7 @@ async def test_an_order_is_accepted_and_its_text_stays_text(adapter, stand_in):
         (with_line(quantity=0), "lines.0.quantity"),
         (with_line(quantity="40"), "lines.0.quantity"),
         (with_line(description="bell\a"), "lines.0.description"),
+        (with_line(description="\uffff"), "XML can't hold"),
         (ACTION | {"lines": []}, "lines"),
         (ACTION | {"shipping": "20.00"}, "shipping"),
         (ACTION | {"supplier": "AN-OTHER"}, "'AN-SUPPLIER' only"),
@@ -145,6 +146,14 @@ async def test_what_a_status_update_settles(adapter, stand_in, order):
     for code, outcomes in {200: [Confirmed], 400: [Declined], 280: [], 409: [], 500: []}.items():
         found = findings(adapter, stand_in.status_update(order, code))
         assert [type(finding.outcome) for finding in found] == outcomes
+
+
+@pytest.mark.parametrize("code", [200, 400])
+async def test_an_update_on_something_else_settles_nothing(adapter, stand_in, order, code):
+    end = b"</StatusUpdateRequest>"
+    update = stand_in.status_update(order, code)
+    assert not findings(adapter, update.replace(end, b'<DocumentStatus type="declined"/>' + end))
+    assert findings(adapter, update.replace(end, b'<Extrinsic name="note"/>' + end))
 
 
 async def test_another_total_is_named_and_another_order_ignored(adapter, stand_in, order):

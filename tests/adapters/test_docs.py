@@ -58,6 +58,7 @@ async def test_each_action_can_be_sent(load, kind, stand_in):
 async def test_the_function_runs(monkeypatch):
     placed = SimpleNamespace(number="SO-1", total=800)
     shop = SimpleNamespace(place_order=lambda *_, **__: placed, find_order=lambda **_: placed)
+    shop.ping = lambda: None
     monkeypatch.setitem(sys.modules, "shop", shop)
     exec(blocks("README", "python")[0], module := {"__name__": "example"})
     action = {"requisition": "R-1", "total": "800.00", "currency": "USD"}

@@ -8,9 +8,17 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, create_model
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    RootModel,
+    create_model,
+)
 
-from onceward_adapters import BadAdapter, Confirmed, Declined, Unfit, Unknown, effect
+from onceward_adapters import BadAdapter, Confirmed, Declined, NotReady, Unfit, Unknown, effect
 from onceward_schemas.codes import Invalid
 from onceward_schemas.money import Amount
 from tests.adapters.calls import new_call, run
@@ -102,7 +110,7 @@ def test_the_model_gives_the_definition():
     [
         (PRICED, {"total": str}, "800 USD"),
         (PRICED, {"currency": Literal["USD", "EUR"]}, "800 USD"),
-        ({"amount": "total", "currency": "EUR"}, {}, "800 EUR"),
+        ({"amount": "total", "currency": "USD"}, {"currency": Literal["USD"]}, "800 USD"),
         ({"amount": "seats", "unit": "count:seat"}, {"seats": int}, "3 count:seat"),
         ({}, {}, "1 call"),
     ],
@@ -124,6 +132,9 @@ def test_prices(options, fields, price):
         (PRICED, {"total": (str, Field(validation_alias=AliasChoices("total", "t")))}, "one plain"),
         ({**PRICED, "amount": "totl"}, {}, "no field 'totl'"),
         ({**PRICED, "once_per": "invoice"}, {}, "no field 'invoice'"),
+        ({**PRICED, "currency": "JPY"}, {}, "another currency than JPY"),
+        ({**PRICED, "currency": "usd"}, {}, 'currency="USD"'),
+        (PRICED, {"total": (Decimal, Field(alias="sum"))}, "so write 'sum'"),
         ({**PRICED, "timeout": 0}, {}, "timeout"),
         ({"amount": "total"}, {}, "needs currency="),
         ({"currency": "currency"}, {}, "goes with amount="),
@@ -169,11 +180,60 @@ def test_a_default_never_stands_in_for_a_priced_or_fenced_field():
         ({"requisition": Annotated[str, AfterValidator(str.lower)]}, {}),
         ({"requisition": UUID}, {"requisition": "A" * 32}),
         ({"lines": list[Line]}, {"lines": [{"sku": "lower"}]}),
+        ({"requisition": Annotated[str, AfterValidator(lambda name: {}[name])]}, {}),
     ],
 )
 async def test_a_model_that_refuses_or_alters_the_action_makes_it_unfit(fields, change):
     with pytest.raises(Unfit):
         await make(**fields).prepare(ORDER | change, new_call())
+
+
+async def test_a_member_that_the_model_would_drop_is_unfit():
+    class Item(BaseModel):
+        quantity: int = 1
+
+    order = make(items=list[Item])
+    with pytest.raises(Unfit, match=r"Order\.items\.1 has no field 'quantiy'.*'quantity'"):
+        await order.prepare(ORDER | {"items": [{}, {"quantiy": 5}]}, new_call())
+
+
+async def test_an_open_model_keeps_other_members_but_none_that_shadows_the_price():
+    class Open(BaseModel, extra="allow"):
+        total: Decimal = Field(alias="sum")
+        labels: RootModel[dict[str, str]]
+
+    @effect("acme.order.1", amount="sum", currency="USD")
+    def order(action: Open, call):
+        return Confirmed(action.note)
+
+    action = {"sum": "1.00", "labels": {"a": "b"}, "note": "kept"}
+    assert (await run(order, action)).ref == "kept"
+    with pytest.raises(Unfit, match="no field 'total'"):
+        await run(order, action | {"total": "900.00"})
+
+
+async def test_a_prepare_step_stops_a_call_but_neither_changes_it_nor_holds_up_a_look_up():
+    order, answers = make(lambda action: Confirmed(action.total)), [False, None]
+
+    @order.prepare
+    def is_up(action: Order, call):
+        action.total *= 2
+        return answers.pop(0)
+
+    @order.lookup
+    def find(action: Order, call):
+        return Confirmed("found")
+
+    with pytest.raises(NotReady):
+        await run(order, ORDER)
+    assert await run(order, ORDER) == Confirmed("800.00")
+    with pytest.raises(IndexError):
+        await order.prepare(ORDER, new_call())
+    assert await order.lookup(ORDER, new_call()) == Confirmed("found")
+
+
+async def test_evidence_that_is_no_mapping_does_not_lose_the_confirmation():
+    assert await run(make(lambda action: Confirmed("1", evidence=None)), ORDER) == Confirmed("1")
 
 
 async def test_values_that_are_only_parsed_get_through():

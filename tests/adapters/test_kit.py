@@ -1,3 +1,5 @@
+import socket
+
 """The kit passes sound adapters, and fails each kind of unsound one."""
 
 from dataclasses import replace
@@ -48,7 +50,7 @@ async def test_the_http_adapter_passes(check):
     await check(over_http(HttpAdapter, timeout=2))
 
 
-class Payment(BaseModel):
+class Payment(BaseModel, extra="allow"):
     amount: Decimal
     currency: str
 
@@ -68,9 +70,16 @@ async def test_a_users_function_passes(check):
             is_ours = answer.is_success and answer.json()["amount"] == call.amount.decimal
             return Confirmed(answer.json()["id"]) if is_ours else None
 
+        @pay.prepare
+        def is_up(action: Payment, call):
+            try:
+                socket.create_connection(("127.0.0.1", httpx.URL(origin).port), 5).close()
+            except OSError:
+                return False
+
         return pay
 
-    await check(make, checks_reach=False)
+    await check(make)
 
 
 class Retries(HttpAdapter):
