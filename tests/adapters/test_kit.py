@@ -1,7 +1,6 @@
-import socket
-
 """The kit passes sound adapters, and fails each kind of unsound one."""
 
+import socket
 from dataclasses import replace
 from decimal import Decimal
 
