@@ -16,6 +16,7 @@ from tomlkit import TOMLDocument
 from onceward_schemas.action_types import BUILT_IN, ActionType
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.keys import new_secret
+from onceward_services import mcp_guard
 from onceward_services.home import PINNED_TYPES, Home, SetupError
 from onceward_services.setting_names import explain_settings
 from onceward_services.settings import Settings
@@ -48,6 +49,8 @@ class Changes:
     postgres: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Merged into `onceward.toml`."""
+    guard_types: Sequence[ActionType] = ()
+    """For an MCP guard: pin and route these. No adapter is loaded, as it has no credentials."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +81,10 @@ def configure(home: Home, changes: Changes, say: Say) -> Configuration:
     if changes.provider_url is not None:
         add_provider(document, changes.provider_url)
 
-    built = _build_adapters(home, document, changes)
+    if changes.guard_types:
+        built = _add_guard(document, changes.guard_types)
+    else:
+        built = _build_adapters(home, document, changes)
     known = Home(home.path).action_types
     action_types = pin(known, (each for types in built.action_types.values() for each in types))
     settings = _as_settings(home, document)
@@ -131,9 +137,19 @@ def _draft_home(home: Home) -> tuple[TOMLDocument, dict[str, str], ServerPorts]:
     return document, keys, ports
 
 
+def _add_guard(document: TOMLDocument, types: Sequence[ActionType]) -> Built:
+    name = mcp_guard.ADAPTER
+    if document.get("adapters", {}).get(name, {}).get("kind", name) != name:
+        raise SetupError(f"MCP guards need the name [adapters.{name}]. Rename yours.")
+    section = {"kind": name, "action_types": [each.name for each in types]}
+    merge(document, {"adapters": {name: section}})
+    return Built(action_types={name: list(types)})
+
+
 def _build_adapters(home: Home, document: TOMLDocument, changes: Changes) -> Built:
     """Also fills in `action_types` where a section leaves it empty."""
-    adapters = _as_settings(home, document).adapters
+    sections = _as_settings(home, document).adapters
+    adapters = {name: each for name, each in sections.items() if each.kind != mcp_guard.ADAPTER}
     try:
         built = build_adapters(adapters, effects_folder(adapters) or home.path)
     except AdapterFault as error:

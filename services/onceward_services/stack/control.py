@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onceward_schemas.action_types import ActionType
+from onceward_services import mcp_guard
 from onceward_services.home import Home, SetupError
 from onceward_services.stack.configuration import Changes, Configuration, configure
 from onceward_services.stack.files import Say, exclusively, private_folder, say_nothing
@@ -64,6 +66,31 @@ class Stack:
                 self._stop(stale, ", whose settings or effects have changed")
             self._start([service for service in services if service.is_enabled], configuration)
         return self.processes()
+
+    def up_for_guard(self, types: Sequence[ActionType]) -> None:
+        """Start the servers and a writer that routes these types to MCP guards.
+
+        Other services are left alone: a guard's environment lacks the credentials that they need.
+        """
+        with self._turn():
+            configuration = configure(self.home, Changes(guard_types=types), self._say)
+            start_servers(self.home, self._say)
+            writers = self.services("writer")
+            added_at = self.home.key_file(f"adapter-{mcp_guard.ADAPTER}").stat().st_mtime
+            unaware = [
+                writer.daemon
+                for writer in writers
+                if writer.pid and writer.daemon.record_file.stat().st_mtime < added_at
+            ]
+            # A stand-in serves other agents meanwhile. If it can't start, nothing is stopped.
+            stand_in = Service(self.home, "writer", writers[-1].number + 1)
+            try:
+                if unaware:
+                    self._start([stand_in], configuration)
+                    self._stop(unaware)
+                self._start(writers, configuration)
+            finally:
+                self._stop([stand_in.daemon])
 
     def add(self, role: str) -> Service:
         """Start one more writer or worker, and return when it is ready. It lasts until `down`."""

@@ -5,7 +5,7 @@ import os
 import random
 import socket
 from collections import OrderedDict
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -24,7 +24,7 @@ from onceward_schemas.keys import new_id
 from onceward_schemas.model import as_text
 from onceward_schemas.reports import Report, ReportBody, Reservation
 from onceward_schemas.work import Entries, Offer, Offers
-from onceward_services import metrics
+from onceward_services import mcp_guard, metrics
 from onceward_services.home import Home, SetupError
 from onceward_services.lifecycle import Lifecycle, alongside
 from onceward_services.logs import log
@@ -43,6 +43,8 @@ DRAIN_MARGIN_SECONDS = 10
 async def serve(home: Home, life: Lifecycle) -> None:
     adapters = {}
     for name, section in home.settings.adapters.items():
+        if section.kind == mcp_guard.ADAPTER:
+            continue
         try:
             adapters[name] = load_adapter(section.kind, section.options)
         except BadAdapter as error:
@@ -82,7 +84,10 @@ class Worker:
         adapter_key: str,
         outbox: Outbox,
         life: Lifecycle,
+        only: Callable[[Offer], bool] | None = None,
     ) -> None:
+        """With `only`, it doesn't share out the offers: it reads all, and takes those that pass."""
+        self._only = only
         self.adapter = adapter
         self.life = life
         self._settings = settings
@@ -136,9 +141,16 @@ class Worker:
     async def _take_offers(self) -> None:
         topic = self._topics.work(self._name)
         # Offsets may run ahead of the work: the ledger repeats an offer that nobody took.
-        group = self._topics.group(topic)
-        async with kafka.consumer(self._settings.kafka, group=group, auto_commit=True) as consumer:
-            consumer.subscribe([topic])
+        group = None if self._only else self._topics.group(topic)
+        async with kafka.consumer(
+            self._settings.kafka, group=group, auto_commit=group is not None
+        ) as consumer:
+            if group:
+                consumer.subscribe([topic])
+            else:
+                count = self._settings.partitions
+                consumer.assign([TopicPartition(topic, number) for number in range(count)])
+                await consumer.seek_to_end()
             await self._positioned.wait()  # before the first admit, or its entry might be missed
             while True:
                 fetched = await consumer.getmany(
@@ -156,7 +168,7 @@ class Worker:
         except Invalid as error:
             log.warning("dropped an offer", adapter=self._name, why=str(error))
             return ()
-        return offers.items if offers.adapter == self._name else ()
+        return tuple(filter(self._only, offers.items)) if offers.adapter == self._name else ()
 
     def _on_entries(self, record: bytes) -> None:
         try:
