@@ -1,0 +1,88 @@
+"""`onceward mcp`: a guard in front of an MCP server."""
+
+from typing import Annotated, Any
+
+import typer
+
+from onceward_services.cli import output, typed
+
+app = typer.Typer()
+
+LONGEST_CALL_SECONDS = 3600
+
+
+def _repeated(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{help} May be repeated.")
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=output.examples(
+        'onceward mcp --limit send_email=20/day --charge buy_domain="15.00 USD" -- python shop.py',
+        'onceward mcp --name bank --charge pay="@amount EUR" --budget "500 EUR/month" \\',
+        "    --pass list_invoices -- node bank.js",
+    ),
+)
+def mcp(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the server.")
+    ],
+    limits: Annotated[
+        list[str] | None,
+        _repeated("--limit", "TOOL=N[/PERIOD]", "Allow N calls a day, week or month, or in total."),
+    ] = None,
+    charges: Annotated[
+        list[str] | None,
+        _repeated("--charge", "TOOL=PRICE", 'Charge each call "15.00 USD", or "@ARGUMENT USD".'),
+    ] = None,
+    budgets: Annotated[
+        list[str] | None,
+        _repeated("--budget", "AMOUNT[/PERIOD]", "Bound all the charges in its currency."),
+    ] = None,
+    passed: Annotated[
+        list[str] | None, _repeated("--pass", "TOOL", "Pass this tool through, unguarded.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="Budgets are kept under it. By default, from COMMAND."
+        ),
+    ] = None,
+    reuse_for: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="How long a repeat gets a confirmed call's result."),
+    ] = "10min",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="After this, an unanswered call is unknown.")
+    ] = "5min",
+) -> None:
+    """Guard an MCP server's tools with limits and budgets.
+
+    Give this line to an MCP client in place of the server's own. It starts the ledger if need be.
+    Tools that no flag names are hidden. A charged tool with no --limit and no --budget gets one
+    call a day. Standard output carries the protocol, so there is no --json.
+    """
+    import asyncio
+
+    from onceward_services.home import Home
+    from onceward_services.mcp_guard.terms import Terms, server_name
+
+    try:
+        terms = Terms.parse(limits or (), charges or (), budgets or (), passed or ())
+        server = server_name(name, command)
+        reuse_seconds, timeout_seconds = typed.seconds(reuse_for), typed.seconds(timeout)
+        if timeout_seconds > LONGEST_CALL_SECONDS:
+            raise typer.BadParameter("--timeout may be an hour at most.")
+
+        from onceward_services.logs import start_logging
+        from onceward_services.mcp_guard.ledger import GuardOptions
+        from onceward_services.mcp_guard.service import serve
+
+        start_logging("mcp")
+        options = GuardOptions(server, terms, reuse_seconds, timeout_seconds)
+        asyncio.run(serve(Home.from_environment(), options, command, output.say))
+    except Exception as error:
+        # Reported here, since a --json among the server's words must not reach standard output.
+        if (status := output.report(error, as_json=False)) is None:
+            raise
+        raise typer.Exit(status) from None

@@ -1,0 +1,63 @@
+"""Guards launched as an MCP client's config would launch them, each in front of shop.py."""
+
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import psutil
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+ONCEWARD = [sys.executable, "-m", "onceward_services"]
+
+
+class Shop:
+    """Its folder is part of its command, so each shop is a server of its own."""
+
+    def __init__(self, home, folder):
+        folder.mkdir(exist_ok=True)
+        self.home, self.folder = home, folder
+        self.command = [sys.executable, str(Path(__file__).with_name("shop.py")), str(folder)]
+
+    @asynccontextmanager
+    async def guarded(self, *flags, mode="auto", **environment):
+        parameters = StdioServerParameters(
+            command=ONCEWARD[0],
+            args=[*ONCEWARD[1:], "mcp", *flags, "--", *self.command],
+            env={**os.environ, "ONCEWARD_HOME": str(self.home.path), **environment},
+        )
+        with (self.folder / "said").open("a") as said:
+            async with Client(stdio_client(parameters, said), mode=mode) as client:
+                yield client
+
+    @property
+    def said(self):
+        return (self.folder / "said").read_text()
+
+    @property
+    def calls(self):
+        file = self.folder / "calls"
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    def release(self, hold):
+        (self.folder / hold).touch()
+
+    def guard_of(self, call):
+        return psutil.Process(call["pid"]).parent()
+
+
+def text(result):
+    return "\n".join(block.text for block in result.content if block.type == "text")
+
+
+def facts(result):
+    return result.meta["onceward"]
+
+
+async def balance(client):
+    """Also waits for the ledger, however long the machine takes to start it."""
+    while "still starting" in (words := text(await client.call_tool("onceward_balance"))):
+        pass
+    return words
