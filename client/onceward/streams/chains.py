@@ -79,8 +79,17 @@ class Chains:
         self._state_domain = state_domain
         self._on_junk = on_junk
         self._marks: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._last_hash: dict[int, str] = {}
+        self._last_hash: dict[int, str | None] = {}
+        self._joining: set[int] = set()
+        self._unread: dict[int, int] = {}
         self.repeats = 0
+
+    def join_late(self, stream: int) -> None:
+        """Start this stream's chain at its next authentic event. Earlier ones count as repeats.
+
+        If that event is itself a repeat, a false `gap` may follow. Read from the start to be sure.
+        """
+        self._joining.add(stream)
 
     def head(self, stream: int) -> int:
         """The number of the stream's last event, or 0."""
@@ -93,13 +102,19 @@ class Chains:
 
     def accept(self, stream: int, value: bytes, offset: int | None = None) -> SignedEvent | None:
         """The stream's next event, or None for a repeat or junk. An `Alarm` changes nothing."""
-        event = self._verify(stream, value, offset)
-        if isinstance(event, Junk):
-            self._on_junk(event)
+        signed = self.verify(stream, value, offset)
+        if isinstance(signed, Junk):
+            self._on_junk(signed)
             return None
-        hash, head = digest(envelope.body_of(value)), self.head(stream)
+        event, hash = signed.event, signed.hash
+        if stream in self._joining:
+            self._joining.remove(stream)
+            self._unread[stream], self._last_hash[stream] = event.number - 1, event.previous
+            self._marks[stream] = bytearray(self._unread[stream] * _MARK_BYTES)
+        head = self.head(stream)
         if event.number <= head:
-            if not self.holds(stream, event.number, hash):
+            was_read = event.number > self._unread.get(stream, 0)
+            if was_read and not self.holds(stream, event.number, hash):
                 problem = "exists in two versions, and the ledger's key signed both."
                 raise Alarm("fork", stream, event.number, problem)
             self.repeats += 1
@@ -112,9 +127,10 @@ class Chains:
             raise Alarm("broken_chain", stream, event.number, problem)
         self._marks[stream] += _mark(hash)
         self._last_hash[stream] = hash
-        return SignedEvent(event, hash, value, offset)
+        return signed
 
-    def _verify(self, stream: int, value: bytes, offset: int | None) -> Event | Junk:
+    def verify(self, stream: int, value: bytes, offset: int | None = None) -> SignedEvent | Junk:
+        """Whether the ledger signed this for this stream. The chain is neither read nor changed."""
         try:
             event = envelope.verify(value, self._keys, Event)
         except Invalid as error:
@@ -124,7 +140,7 @@ class Chains:
         if (event.state_domain, event.stream) != (self._state_domain, stream):
             reason = f"It is event {event.number} of {stream_name(event.stream)}"
             return Junk(stream, offset, "misplaced", f"{reason} in {event.state_domain}.")
-        return event
+        return SignedEvent(event, digest(envelope.body_of(value)), value, offset)
 
 
 def _mark(hash: str) -> bytes:

@@ -26,6 +26,10 @@ class Merge:
         if signed.event.stream not in self._breaks:
             self._queues[signed.event.stream].append(signed)
 
+    def note_registered(self, capability_id: str) -> None:
+        """Let its events through. A reader that joins late calls this for those it has skipped."""
+        self._registered.add(capability_id)
+
     def end_with(self, alarm: Alarm) -> None:
         """`ready` raises this in its turn, after the sound events of its stream."""
         self._breaks.setdefault(alarm.stream, alarm)
@@ -48,7 +52,7 @@ class Merge:
             if event.stream == CONTROL_STREAM:
                 self._control_number = event.number
             if isinstance(event.body, Registered):
-                self._registered.add(event.body.issued.capability.capability_id)
+                self.note_registered(event.body.issued.capability.capability_id)
             queue = self._queues[event.stream]
             yield queue.popleft()
             self._raise_if_reached()

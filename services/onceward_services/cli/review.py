@@ -303,8 +303,9 @@ def tail(
     """
     from onceward.streams import Alarm, Junk, SignedEvent
     from onceward_services.cli.review_view import show_line
-    from onceward_services.review.replay import lines, run
+    from onceward_services.review.replay import lines
     from onceward_services.review.replay.history import Cast, Selection
+    from onceward_services.review.replay.tail import Tail
 
     deployment = options.deployment(using, ledger_keys)
     cast = Cast(Selection(operation_id, capability_id, name))
@@ -318,13 +319,21 @@ def tail(
     def on_junk(junk: Junk) -> None:
         output.say(str(junk), "yellow")
 
-    def on_caught_up() -> None:
+    def on_caught_up(may_have_more: bool) -> None:
         if (name or capability_id) and not cast.selected:
             output.say("No capability matches yet.", "yellow")
+        elif may_have_more:
+            output.say("There may be older events, which `onceward replay` shows.", "dim")
         output.say("Following. Ctrl-C stops.", "dim")
+
+    async def follow() -> None:
+        following = Tail(deployment, cast, last, show, on_junk, on_caught_up)
+        with options.stages() as stage:
+            await following.skip_history(stage("Looking for names"))
+        await following.run()
 
     try:
         with suppress(KeyboardInterrupt):
-            asyncio.run(run.tail(deployment, cast, last, show, on_junk, on_caught_up))
+            asyncio.run(follow())
     except Alarm as alarm:
         raise Failure(alarm.code, f"{alarm} Run `onceward audit`.") from None
