@@ -179,6 +179,23 @@ async def test_p7_a_balance_that_was_edited_in_postgres_is_named(system):
     assert f"{budget.capability_id} has reserved 5, and the events make it 0" in answer.out
 
 
+async def test_p6_a_fence_that_was_freed_or_taken_in_postgres_is_named(system):
+    budget = await system.issue()
+    await budget.hold(PAYMENT, payment(), id="held")
+    [(fence,)] = await system.sql("SELECT fence FROM fences WHERE operation_id = 'held'")
+    edit = "UPDATE fences SET capability_id = $2, operation_id = $3 WHERE fence = $1"
+
+    await system.sql(edit, fence, None, None)
+    freed = await onceward("audit")
+    await system.sql(edit, fence, budget.capability_id, "another")
+    taken = await onceward("audit")
+    await system.sql(edit, fence, budget.capability_id, "held")
+
+    assert (freed.status, taken.status, (await onceward("audit")).status) == (1, 1, 0)
+    assert "fences lacks 1 of the rows" in freed.out
+    assert "another has a row that no event accounts for" in taken.out
+
+
 async def test_p7_a_relay_may_be_behind_postgres_but_postgres_not_behind_the_topics(system):
     """With the writer stopped, this adds events by hand: to the journal, and then to the topic."""
     await system.issue()

@@ -14,6 +14,7 @@ from onceward_ledger.store.database import SQL, Connection, Database
 from onceward_schemas import envelope
 from onceward_schemas.canonical import digest
 from onceward_services.review.audit.auditor import Auditor
+from onceward_services.review.audit.operations import Known
 from onceward_services.review.sources import OnProgress, Source
 
 PAGE = 1000
@@ -109,12 +110,38 @@ async def _compare_tables(connection: Connection, auditor: Auditor) -> None:
         await _compare_table(connection, table, 1, rows.get, len(rows))
 
     def operation(capability_id: str, operation_id: str) -> Row | None:
-        account = accounts.get(capability_id)
-        known = account.operations.get(operation_id) if account else None
-        return (known.state, known.effect, known.revision) if known else None
+        known = _known(auditor, capability_id, operation_id)
+        return (known.state, known.effect, known.revision, known.fence) if known else None
 
     count = sum(len(account.operations) for account in accounts.values())
     await _compare_table(connection, "operations", 2, operation, count)
+    await _compare_fences(connection, auditor)
+
+
+def _known(auditor: Auditor, capability_id: str, operation_id: str) -> Known | None:
+    account = auditor.accounts.get(capability_id)
+    return account.operations.get(operation_id) if account else None
+
+
+async def _compare_fences(connection: Connection, auditor: Auditor) -> None:
+    """P6: a confirmed operation closes its fence. Else one that may yet take effect holds it.
+
+    If two were confirmed, streams have no order that says which closed it, so either may have.
+    """
+    effects: dict[str, str] = {}
+    for account in auditor.accounts.values():
+        for known in account.operations.values():
+            fence = known.fence
+            if fence and known.effect != "ruled_out" and effects.get(fence) != "confirmed":
+                effects[fence] = known.effect
+
+    def taken(fence: str, capability_id: str, operation_id: str) -> Row | None:
+        holder = _known(auditor, capability_id, operation_id)
+        if holder and (holder.fence, holder.effect) == (fence, effects.get(fence)):
+            return (holder.effect == "confirmed",)
+        return None
+
+    await _compare_table(connection, "fences", 3, taken, len(effects))
 
 
 async def _compare_table(
@@ -127,7 +154,7 @@ async def _compare_table(
     query = (resources.files(__package__) / "sql" / f"{table}.sql").read_text()
     async for row in connection.cursor(query, prefetch=PAGE):
         key, stored = tuple(row)[:key_columns], tuple(row)[key_columns:]
-        place = f"In Postgres's {table}, {' '.join(key)}"
+        place = f"In Postgres's {table}, {' '.join(map(str, key))}"
         if (expected := rebuilt(*key)) is None:
             raise Difference(f"{place} has a row that no event accounts for.")
         for column, found, sum_ in zip(

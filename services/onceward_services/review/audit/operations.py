@@ -42,6 +42,7 @@ class Known(NamedTuple):
     revision: int
     held: bool
     needs_approval: bool
+    fence: str | None
     terms: int
     """A hash of what may never change."""
 
@@ -85,4 +86,4 @@ def check_step(event: Event, transition: Transition, before: Known | None) -> tu
     # Each wait is ended by its own step alone, whatever the record's flags say.
     held = before.held and step != "proceeded" if before else op.held
     needs_approval = before.needs_approval and step != "approved" if before else op.needs_approval
-    return rule, Known(op.state, op.effect, op.revision, held, needs_approval, terms)
+    return rule, Known(op.state, op.effect, op.revision, held, needs_approval, op.fence, terms)
