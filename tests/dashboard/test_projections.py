@@ -36,6 +36,7 @@ async def buyers(module_system, tmp_path_factory):
     """A parent and its child, which between them have had each kind of outcome."""
     system, operator = module_system, operator_of(module_system)
     parent = await system.issue("1000.00 USD", name="buyer", team="lab")
+    await operator.set_allowance("lab", daily="10000.00 USD")
     file = await parent.delegate("300.00 USD", out=tmp_path_factory.mktemp("a") / "Étude.json")
     child = AsyncBudget(file, system.connection)
     await parent.spend(PAYMENT, payment("100.00", invoice="INV-100%_Paid"), id="paid")
@@ -68,7 +69,7 @@ def every_figure(index, now):
         return {
             "tree": budgets.tree(db, "", 0, (), now),
             "recent": budgets.most_recent(db, 1, now),
-            "teams": budgets.teams(db, ""),
+            "teams": budgets.teams(db, "", now),
             "stories": [
                 operations.story(db, o["capability_id"], o["operation_id"]) for o in listed
             ],
@@ -113,6 +114,19 @@ async def test_the_balances_are_the_ledgers_and_say_where_the_rest_went(api, buy
     assert (child["parts"]["confirmed"]["value"], child["standing"]) == (3000, "suspended")
     for shown, budget in zip((parent, child), buyers, strict=True):
         assert shown["remaining"]["value"] == (await budget.balance()).remaining
+
+
+async def test_an_allowance_shows_what_its_members_have_used_of_each_limit(system, api):
+    with Index.of(system.home).reading() as db:
+        [first] = db.execute("SELECT min(entered_at) FROM operations").fetchone()
+        [[today], [later]] = (
+            budgets.teams(db, "lab", now)[0]["allowance"]["limits"]
+            for now in (first, first + 3 * 86_400)
+        )
+
+    # The parent's 127.00 and its child's 30.00, whatever came of them. No hold, no delegation.
+    assert (today["used"]["text"], today["limit"]["text"]) == ("157.00 USD", "10,000.00 USD")
+    assert later["used"]["value"] == 0
 
 
 async def test_the_overview_counts_spend_refusals_and_exposure(api):

@@ -4,8 +4,9 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Collection
+from datetime import UTC, datetime
 
-from onceward_schemas.allowances import Allowance, of_capability, of_team
+from onceward_schemas.allowances import Allowance, Period, of_capability, of_team
 from onceward_services.dashboard.projections.amounts import Json, shown
 from onceward_services.dashboard.projections.index import Db
 
@@ -31,7 +32,7 @@ def budget(db: Db, row: sqlite3.Row, now: float) -> Json:
         "name": row["name"],
         "team": row["team"],
         "standing": _standing(db, row, now),
-        "allowance": _gate(db, of_capability(id)),
+        "allowance": _gate(db, of_capability(id), now),
         "total": shown(row["total"], unit, scale),
         "remaining": shown(row["total"] - parts.total(), unit, scale),
         "parts": {part: shown(parts[part], unit, scale) for part in PARTS if parts[part]},
@@ -71,11 +72,11 @@ def tree(db: Db, search: str, offset: int, toggled: Collection[str], now: float)
     }
 
 
-def teams(db: Db, search: str) -> list[Json]:
+def teams(db: Db, search: str, now: float) -> list[Json]:
     query = """SELECT team, count(*) FROM capabilities WHERE team IS NOT NULL
                GROUP BY team HAVING instr(team, ?) ORDER BY team LIMIT ?"""
     return [
-        {"name": team, "members": members, "allowance": _gate(db, of_team(team))}
+        {"name": team, "members": members, "allowance": _gate(db, of_team(team), now)}
         for team, members in db.execute(query, (search.casefold(), PAGE))
     ]
 
@@ -92,12 +93,29 @@ def _allowance(db: Db, allowance_id: str) -> Allowance:
     return Allowance.model_validate_json(row[0]) if row else Allowance(allowance_id=allowance_id)
 
 
-def _gate(db: Db, allowance_id: str) -> Json:
+def _gate(db: Db, allowance_id: str, now: float) -> Json:
     allowance = _allowance(db, allowance_id)
-    terms = [f"{limit} a {period}" for period, limit in allowance.terms.limits.items()]
-    if threshold := allowance.terms.approval_over:
-        terms.append(f"approval over {threshold}")
-    return {**allowance.model_dump(include={"allowance_id", "version", "status"}), "terms": terms}
+    threshold = allowance.terms.approval_over
+    return {
+        **allowance.model_dump(include={"allowance_id", "version", "status"}),
+        "limits": [_limit(db, allowance, period, now) for period in allowance.terms.limits],
+        "approval_over": str(threshold) if threshold else None,
+    }
+
+
+def _limit(db: Db, allowance: Allowance, period: Period, now: float) -> Json:
+    """No event states a window's use after each entry, so it is added up from the entries."""
+    limit = allowance.terms.limits[period]
+    window = allowance.window(period, datetime.fromtimestamp(now, UTC))
+    # `total` can't overflow, and is exact up to the largest limit.
+    query = """SELECT total(amount) FROM members m CROSS JOIN operations USING (capability_id)
+               WHERE allowance_id = ? AND m.unit = ? AND entered_at >= ?"""
+    values = (allowance.allowance_id, limit.unit, window.start.timestamp())
+    return {
+        "period": period,
+        "used": shown(int(db.execute(query, values).fetchone()[0]), limit.unit, limit.scale),
+        "limit": shown(limit.amount + window.granted, limit.unit, limit.scale),
+    }
 
 
 def _standing(db: Db, row: sqlite3.Row, now: float) -> str:

@@ -80,6 +80,10 @@ def _register(db: Db, event: Event, body: Registered) -> None:
             capability.expires_at.timestamp(),
         ),
     )
+    db.executemany(
+        "INSERT OR IGNORE INTO members VALUES (?, ?, ?)",
+        [(id, body.balance.unit, capability.capability_id) for id in body.allowances],
+    )
     _note_activity(db, capability.capability_id, event)
 
 

@@ -24,11 +24,8 @@ from faust.types import TP
 
 from onceward import kafka
 from onceward.deployment import KafkaSettings
+from onceward.streams import Chains, Junk
 from onceward.topics import Topics
-from onceward_schemas import envelope
-from onceward_schemas.canonical import digest
-from onceward_schemas.codes import Invalid
-from onceward_schemas.events import Event
 from onceward_schemas.keys import new_id
 from onceward_services.dashboard.projections.fold import fold
 from onceward_services.dashboard.projections.index import Index
@@ -66,6 +63,7 @@ def connection(settings: KafkaSettings) -> dict[str, Any]:
 class Projector:
     def __init__(self, home: Home) -> None:
         self._settings = home.settings
+        self._verify = Chains(self._settings.trust.ledger_keys, self._settings.state_domain).verify
         self._index = Index.of(home)
         self._db = self._index.open_for_writing()
         self._topics = Topics(self._settings.kafka.topic_prefix)
@@ -141,16 +139,17 @@ class Projector:
         raise StartOver(f"Faust stopped: {app.crash_reason!r}")
 
     def _apply(self, messages: Sequence[Any]) -> None:
-        events, keys = [], self._settings.trust.ledger_keys
+        events, skipped = [], []
         for message in messages:
-            stream, signed = self._streams[message.tp], message.value or b""
+            stream = self._streams[message.tp]
             self._offsets[stream] = message.offset + 1
-            try:
-                event = envelope.verify(signed, keys, Event)
-            except Invalid:
-                continue  # anyone who can write to a topic can write this
-            if (event.state_domain, event.stream) == (self._settings.state_domain, stream):
-                events.append((event, digest(envelope.body_of(signed))))
+            signed = self._verify(stream, message.value or b"", message.offset)
+            if isinstance(signed, Junk):
+                skipped.append(signed)
+            else:
+                events.append((signed.event, signed.hash))
+        if skipped:  # no alarm, as anyone may leave junk, but it may be a key that isn't pinned yet
+            log.warning("skipped records", count=len(skipped), first=str(skipped[0]))
         with self._db:
             fold(self._db, events)
             self._save_progress()

@@ -48,6 +48,14 @@ CREATE TABLE capabilities (
 CREATE INDEX capabilities_by_parent ON capabilities (parent_id, name, capability_id);
 CREATE INDEX capabilities_by_team ON capabilities (team);
 
+-- Each capability whose entries an allowance is charged with.
+CREATE TABLE members (
+    allowance_id TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    capability_id TEXT NOT NULL,
+    PRIMARY KEY (allowance_id, unit, capability_id)
+) WITHOUT ROWID;
+
 CREATE TABLE activity (capability_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
 CREATE INDEX activity_by_time ON activity (at);
 

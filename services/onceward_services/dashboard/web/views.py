@@ -67,10 +67,10 @@ def views(
         search: Words = "",
         offset: Offset = 0,
     ) -> Json:
-        search = search.strip()
+        search, now = search.strip(), time.time()
         with index.reading() as db:
-            found = budgets.tree(db, search, offset, toggled, time.time())
-            return {**found, "teams": budgets.teams(db, search)}
+            found = budgets.tree(db, search, offset, toggled, now)
+            return {**found, "teams": budgets.teams(db, search, now)}
 
     @router.get("/operations")
     def listing(

@@ -33,6 +33,13 @@ export function left({ remaining, total }) {
   return h("span.left", h("strong", remaining.text.split(" ")[0]), ` left of ${total.text}`);
 }
 
+function terms({ limits, approval_over }) {
+  const use = ({ period, used, limit }) => `${used.text.split(" ")[0]} of ${limit.text} used ${period === "day" ? "today" : `this ${period}`}`;
+  return [...limits.map(use), ...(approval_over ? [`approval over ${approval_over}`] : [])];
+}
+
+const usedUp = ({ limits }) => limits.some(({ used, limit }) => used.value >= limit.value) && pill("suspended", "Limit reached");
+
 function toggle(id) {
   if (!toggled.delete(id)) toggled.add(id);
   if (toggled.size > MOST_TOGGLED) toggled.delete(toggled.values().next().value);
@@ -42,12 +49,12 @@ function toggle(id) {
 function branch(budget, status, parent) {
   const { capability_id, name, team, children, child_count, allowance, standing } = budget;
   const hidden = child_count - (children?.length ?? child_count);
-  const notes = [!parent && team && `Team ${team}`, child_count > 0 && count(child_count, "child", "children"), ...allowance.terms];
+  const notes = [!parent && team && `Team ${team}`, child_count > 0 && count(child_count, "child", "children"), ...terms(allowance)];
   const opener = { type: "button", "aria-expanded": String(Boolean(children)), "aria-label": `Children of ${name}`, onclick: () => toggle(capability_id) };
   return h("li", { "data-key": capability_id },
     h("div.node",
       child_count ? h("button.quiet.opener", opener, icon("chevron")) : h("span.opener"),
-      h("div.who", h("div", budgetName(budget, parent ? name.slice(parent.name.length + 1) : name)),
+      h("div.who", h("div", budgetName(budget, parent ? name.slice(parent.name.length + 1) : name), usedUp(allowance)),
         h("small", notes.filter(Boolean).join(" · "))),
       h("div.balance", left(budget), bar(budget),
         h("ul.legend", Object.entries(budget.parts).map(([part, shown]) => h(`li.${part}`, `${STATUSES[part]} `, amount(shown))))),
@@ -59,8 +66,8 @@ function branch(budget, status, parent) {
 
 function teamRow({ name, members, allowance }, status) {
   return h("li", { "data-key": name },
-    h("div.who", h("div", h("strong", name), allowance.status !== "active" && pill(allowance.status)),
-      h("small", [count(members, "capability", "capabilities"), ...allowance.terms].join(" · "))),
+    h("div.who", h("div", h("strong", name), allowance.status !== "active" && pill(allowance.status), usedUp(allowance)),
+      h("small", [count(members, "capability", "capabilities"), ...terms(allowance)].join(" · "))),
     allowanceButton(status, `team ${name}`, allowance));
 }
 
