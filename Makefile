@@ -17,6 +17,7 @@ demo: setup
 	@$(BIN)/onceward demo
 
 test: lint setup
+	@sh scripts/install_test_programs.sh
 	$(BIN)/pytest
 
 test-cluster: setup

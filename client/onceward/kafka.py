@@ -84,6 +84,13 @@ async def consumer(
             await client._client.close()  # `stop` skips this if it fails or is cut short
 
 
+async def watch_group(member: AIOKafkaConsumer) -> NoReturn:
+    """Raise its group's errors. After one, aiokafka takes no part until its user polls."""
+    while True:
+        member._coordinator.check_errors()
+        await asyncio.sleep(1)
+
+
 async def follow(
     settings: KafkaSettings,
     partition: TopicPartition,

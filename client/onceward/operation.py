@@ -149,7 +149,7 @@ def _advise(operation: OperationRecord) -> tuple[Next, str]:
             what = f"{how}, and {amount} stays charged.{why}"
         if operation.code in PASSING:
             return "retry", f"{what} You may retry it as a new attempt."
-        return "stop", f"{what} Don't retry it as it is."
+        return "stop", f"{what} Don't retry it unless that changes."
 
     if operation.awaits == "approval":
         return "wait", f"{amount} is reserved, and waits for a person's approval. {KEEP_THE_ID}"

@@ -212,9 +212,11 @@ class ActionType(Model):
             return _unfit(f"The action lacks {listed(missing)}, which {self.name} requires.")
         name = names[0]
         is_price = name in (self.amount_field, self.currency_field)
+        field = self.fields[name]
+        expected = field.expected + (", or be left out" if field in self.optional else "")
         return Invalid(
             Code.INVALID_AMOUNT if is_price else Code.INVALID_ACTION,
-            f"{shown(name)} is {shown(action[name])}. It must be {self.fields[name].expected}.",
+            f"{shown(name)} is {shown(action[name])}. It must be {expected}.",
         )
 
     @model_validator(mode="after")

@@ -69,7 +69,8 @@ class Commit(Model):
     attempt: Digest
     observation: Observation
     still_running: bool = False
-    """The worker stopped waiting for a call that it couldn't interrupt."""
+    """The worker stopped waiting for a call that it couldn't interrupt. It repeats this."""
+    running_for_seconds: Annotated[int, Field(ge=0, le=10**9)] = 0
 
 
 class NeverSent(Model):

@@ -1,7 +1,6 @@
 """Makes a process of a service."""
 
 import asyncio
-import gc
 import importlib
 import signal
 from contextlib import AsyncExitStack
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import uvloop
 
+from onceward_services.collector import relax_collector
 from onceward_services.doctor import require_safe
 from onceward_services.home import Home, SetupError
 from onceward_services.lifecycle import Lifecycle, alongside, first_cause
@@ -56,10 +56,7 @@ async def _serve(home: Home, role: str, ready_file: Path | None) -> None:
 
 async def _announce(life: Lifecycle, ready_file: Path | None) -> None:
     await life.ready.wait()
-    # A batch makes thousands of objects that die young. Spare the collector from scanning them,
-    # and what start-up built, over and over.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    relax_collector()
     log.info("ready")
     if ready_file:
         await asyncio.to_thread(ready_file.touch)

@@ -52,6 +52,7 @@ def required_topics(settings: Settings) -> list[TopicSpec]:
 def _config(retention_ms: int) -> dict[str, str]:
     return {
         "cleanup.policy": "delete",
+        "compression.type": "uncompressed",  # or a small batch could fill a reader with its bulk
         "retention.ms": str(retention_ms),
         "message.timestamp.type": "LogAppendTime",  # a message's age is not its sender's to claim
         "unclean.leader.election.enable": "false",

@@ -152,6 +152,16 @@ def test_altered_evidence_fails(system, family, change, code):
     assert (verification.code, holding(verification)) == (code, [])
 
 
+def test_evidence_still_holds_after_its_issuers_key_is_retired(system, family):
+    trust = system.home.settings.trust
+    long_ago = family.bundle.lineage[0].capability.not_before
+    retired = trust.but(issuers=tuple(key.but(expires_at=long_ago) for key in trust.issuers))
+
+    assert verified(system, family.bundle, trust=retired).code is None
+    receipts_alone = verified(system, family.bundle.but(events=()), trust=retired)
+    assert receipts_alone.code == "capability_untrusted_issuer"
+
+
 @pytest.mark.parametrize("role", ["issuers", "authorizers", "delegators", "ledger"])
 def test_evidence_needs_a_pinned_key_in_each_role(system, family, role):
     assert verified(system, family.bundle, trust=system.home.settings.trust.but(**{role: ()})).code

@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from onceward import AsyncBudget, Connection, NoAnswer
 from onceward.topics import partition_of
@@ -171,6 +172,14 @@ async def test_random_bytes_on_every_topic_stall_nothing_even_across_a_restart(s
         for partition in range(spec.partitions):
             junk = [noise.randbytes(size) for size in (0, 1, 200, 5000)]
             await system.produce(spec.name, partition, *junk, None, b"{}", b"null")
+    # A transaction ends in a marker, which takes up an offset and is no record.
+    servers = system.home.settings.kafka.bootstrap_servers
+    async with (
+        AIOKafkaProducer(bootstrap_servers=servers, transactional_id="junk") as producer,
+        producer.transaction(),
+    ):
+        for spec in required_topics(system.home.settings):
+            await producer.send(spec.name, b"junk", partition=0)
 
     first = await budget.spend(PAYMENT, payment("10.00"))
     await asyncio.to_thread(system.stack.down)

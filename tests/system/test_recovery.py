@@ -67,7 +67,9 @@ def operator_of(system):
     return AsyncOperator(system.connection, system.home.signing_key("operator"), wait=60)
 
 
-async def test_p2_p7_an_older_copy_admits_nothing_until_it_is_rolled_forward(start_system, postgres):
+async def test_p2_p7_an_older_copy_admits_nothing_until_it_is_rolled_forward(
+    start_system, postgres
+):
     system = await start_system()
     budget, actions = await system.issue("100.00 USD"), [payment("10.00") for _ in range(4)]
     await budget.spend(PAYMENT, actions[0])
@@ -152,3 +154,25 @@ async def test_p7_lost_outcome_topics_are_published_again_from_the_journal(start
 
     assert (await recover(system))["published"] == len(events) == 5
     assert await system.events() == events
+
+
+async def test_p2_a_restore_in_place_that_drops_no_connection_is_noticed(start_system):
+    system = await start_system()
+    budget, action = await system.issue(), payment()
+    tables = ["streams", "journal", "capabilities", "operations", "fences"]
+    for table in tables:
+        await system.sql(f"CREATE TABLE old_{table} AS TABLE {table}")
+    await budget.spend(PAYMENT, action)
+
+    async with system.home.database().connect() as connection:
+        restores = (
+            f"DELETE FROM {table}; INSERT INTO {table} TABLE old_{table}" for table in tables
+        )
+        await connection.execute(f"SET session_replication_role = replica; {';'.join(restores)}")
+    spending = asyncio.create_task(budget.spend(PAYMENT, action))
+    log = system.home.path / "logs" / "writer.log"
+    await eventually(lambda: "onceward recover" in log.read_text())
+    await recover(system)
+
+    assert (await spending).state == "executed"
+    assert len(system.requests_for(action)) == 1

@@ -1,6 +1,7 @@
 """The worker's side of P2, with the test in the ledger's place."""
 
 import asyncio
+import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -175,6 +176,26 @@ async def test_a_run_of_failures_or_declines_opens_the_breaker(outcome):
 
     assert last_words[3:] == ["withdraw", "withdraw"]
     assert (bench.adapter.calls, bench.announced) == (3, [True])
+
+
+async def test_calls_that_hang_and_cannot_be_interrupted_open_the_breaker():
+    bench, over = Bench(breaker_failures=1), asyncio.Event()
+
+    async def stuck(request, call):
+        while not over.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await over.wait()
+        return Confirmed()
+
+    bench.adapter.execute, bench.adapter.timeout = stuck, 0.01
+    running = bench.offer()
+    bench.attempts.on_entry(entry_for(await bench.reports.get()))
+
+    assert (await bench.reports.get()).still_running
+    assert (await bench.through()).kind == "withdraw"
+    over.set()
+    await running
+    assert (await bench.reports.get()).observation.effect == "confirmed"
 
 
 async def test_a_provider_that_accepts_for_later_opens_no_breaker():

@@ -1,6 +1,7 @@
 """What operators do to an allowance. A change that may loosen it names the version it replaces."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from onceward_ledger.rules.books import Books
 from onceward_schemas.allowances import Allowance, Period, Window, of_team
@@ -43,17 +44,27 @@ def change_allowance(
     return changed
 
 
+def uncounted_windows(books: Books, change: SetAllowance) -> dict[Period, datetime]:
+    """The start of each current window of the new limits that the old ones weren't counting."""
+    old = books.rows.allowances.get(change.allowance_id) or Allowance(
+        allowance_id=change.allowance_id
+    )
+    starts = {}
+    for period, limit in change.terms.limits.items():
+        start = change.terms.window_start(period, books.now)
+        window, old_limit = old.windows.get(period), old.terms.limits.get(period)
+        if not (window and old_limit and (window.start, old_limit.unit) == (start, limit.unit)):
+            starts[period] = start
+    return starts
+
+
 def _set_terms(
     books: Books, allowance: Allowance, change: SetAllowance, entered: Mapping[Period, int]
 ) -> Allowance:
     """New limits count what has already entered in their windows, so setting them frees nothing."""
-    windows = {}
-    for period, limit in change.terms.limits.items():
-        start = change.terms.window_start(period, books.now)
-        last, last_limit = allowance.windows.get(period), allowance.terms.limits.get(period)
-        if not (last and last_limit and (last.start, last_limit.unit) == (start, limit.unit)):
-            last = Window(start=start)
-        windows[period] = last.but(used=min(entered[period], MAX_SAFE_INTEGER))
+    windows = {period: allowance.windows.get(period) for period in change.terms.limits}
+    for period, start in uncounted_windows(books, change).items():
+        windows[period] = Window(start=start, used=min(entered[period], MAX_SAFE_INTEGER))
     return allowance.but(terms=change.terms, windows=windows)
 
 

@@ -1,6 +1,6 @@
 """Commit (§10.3), and the findings that come after it. None of them touches the budget (P3)."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import get_args
 
 from onceward_ledger.rules import fences
@@ -17,7 +17,7 @@ from onceward_schemas.reports import Commit, Finding, NeverSent, Observation
 RANK = {effect: rank for rank, effect in enumerate(get_args(Effect))}
 
 ABANDONED_CALL = timedelta(minutes=30)
-"""How long after its entry a call that its worker couldn't interrupt is taken to be running."""
+"""How long a call is taken to be running after its worker last said that it was."""
 
 NOT_THE_ATTEMPT = Refusal(
     Code.CAPABILITY_RESERVATION_OWNER_MISMATCH, "This attempt isn't the one that entered."
@@ -27,10 +27,15 @@ NOT_THE_ATTEMPT = Refusal(
 def commit(books: Books, operation: Operation, report: Commit) -> Refusal | None:
     if report.attempt != operation.attempt:
         return NOT_THE_ATTEMPT
-    operation = operation.but(is_abandoned=report.still_running)
+    assert operation.entered_at
+    abandoned_until = None
+    if report.still_running:
+        seen_at = operation.entered_at + timedelta(seconds=report.running_for_seconds)
+        abandoned_until = max(seen_at + ABANDONED_CALL, operation.abandoned_until or seen_at)
+    operation = operation.but(abandoned_until=abandoned_until)
     if operation.has_ended and operation.effect == "unknown":
         books.reschedule(operation)  # even a commit that settles nothing says whether to wait
-    operation = operation.but(running_until=_running_until(operation) if report.still_running else books.now)
+    operation = operation.but(running_until=abandoned_until or books.now)
     evidence = Evidence(source="commit", facts=report.observation.facts)
     return settle(books, operation, report.observation, evidence, Code.PROVIDER_DECLINED)
 
@@ -67,7 +72,7 @@ def resolve(books: Books, operation: Operation, finding: Resolve, operator: str)
     if RANK[finding.effect] < RANK[operation.effect]:
         return Refusal(Code.FINDING_MISMATCH, "The effect is confirmed, and that is final.")
     # `signed_at` counts too, so that a finding refused as early can't be produced again later.
-    running_until = _running_until(operation)
+    running_until = max(filter(None, (operation.running_until, operation.abandoned_until)))
     is_early = min(books.now, finding.signed_at) < running_until
     if finding.effect == "ruled_out" and operation.effect == "unknown" and is_early:
         return Refusal(
@@ -83,13 +88,6 @@ def resolve(books: Books, operation: Operation, finding: Resolve, operator: str)
     evidence = Evidence(source="operator", by=operator, note=finding.note)
     settle(books, operation, observation, evidence, Code.RULED_OUT_BY_OPERATOR)
     return None
-
-
-def _running_until(operation: Operation) -> datetime:
-    assert operation.entered_at and operation.running_until
-    if operation.is_abandoned:
-        return max(operation.running_until, operation.entered_at + ABANDONED_CALL)
-    return operation.running_until
 
 
 def settle(

@@ -74,8 +74,10 @@ def _control(rows: Tables, event: Event, body: Controlled) -> None:
     rows.domains.update({domain.name: domain for domain in body.domains})
     if body.allowance:
         rows.allowances[body.allowance.allowance_id] = body.allowance
-    if isinstance(body.change, Revoke):
-        revoked = rows.accounts[body.change.capability_id]
+    # Its registration may have been lost unpublished, and then it is unknown here.
+    if isinstance(body.change, Revoke) and (
+        revoked := rows.accounts.get(body.change.capability_id)
+    ):
         rows.accounts[revoked.capability_id] = revoked.but(revoked=True)
     if body.capability_id and body.balance:
         _set_balance(rows, body.capability_id, body.balance)

@@ -102,8 +102,8 @@ class Operation(OperationRecord):
     """Offers made since the operation became ready, or look-ups asked for since it ended."""
     round: int = 0
     """Rises when an admit is turned away, so that the same bytes can't win later."""
-    is_abandoned: bool = False
-    """Its worker's last word was that the call is still running."""
+    abandoned_until: AwareDatetime | None = None
+    """Its worker's last word was that the call is still running. That holds until this time."""
 
     @property
     def cost(self) -> int:

@@ -12,7 +12,7 @@ from onceward_ledger.rules import control
 from onceward_ledger.rules.books import Books, Tables
 from onceward_ledger.rules.dispatch import decide
 from onceward_ledger.store import tables
-from onceward_ledger.store.database import LOCK_WAIT, SQL, UNAVAILABLE, Connection
+from onceward_ledger.store.database import LOCK_WAIT, SQL, UNAVAILABLE, Connection, DatabaseBehind
 from onceward_ledger.store.survey import survey
 from onceward_ledger.store.wanted import Wanted
 from onceward_schemas.events import CONTROL_STREAM
@@ -41,7 +41,11 @@ class Store:
     If a call raises, whether it committed is unknown. Every request is idempotent: send it again.
     """
 
-    def __init__(self, connection: Connection, policy: Policy) -> None:
+    def __init__(
+        self, connection: Connection, policy: Policy, published: Callable[[int], int] = lambda _: 0
+    ) -> None:
+        """`published` gives the last event that a stream's topic is known to have."""
+        self._published = published
         self._connection = connection
         self._policy = policy
 
@@ -69,7 +73,7 @@ class Store:
                 return books
 
         async def rules(books: Books) -> None:
-            control.apply(books, order, await survey(self._connection, order.change, books.now))
+            control.apply(books, order, await survey(self._connection, order.change, books))
 
         wanted = Wanted(consumptions={control.control_id(order.id)})
         wanted.add_change(order.change, order.capability_id)
@@ -95,6 +99,11 @@ class Store:
         try:
             await begin(connection, streams)
             rows, now, control_seen = await tables.load(connection, streams, wanted)
+            # A restore in place, or a failover behind a proxy, drops no connection.
+            numbers = {stream: head.number for stream, head in rows.heads.items()}
+            for stream, number in (numbers | {CONTROL_STREAM: control_seen}).items():
+                if number < self._published(stream):
+                    raise DatabaseBehind(stream, number + 1)
             books = Books(self._policy, rows.copy(), now, control_seen)
             await rules(books)
             await tables.save(connection, rows, books.rows, books.out.journal)

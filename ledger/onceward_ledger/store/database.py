@@ -57,6 +57,16 @@ class WrongDatabase(Exception):
     """The database can't serve this ledger. The message says what to do."""
 
 
+class DatabaseBehind(WrongDatabase):
+    """It has lost what it acknowledged, and might let an operation enter a second time."""
+
+    def __init__(self, stream: int, number: int) -> None:
+        super().__init__(
+            f"Postgres is behind the record: it lacks event {number} of stream {stream}. Nothing "
+            "is admitted until `onceward recover` has rolled it forward."
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Database:
     dsn: str = field(repr=False)

@@ -110,7 +110,7 @@ UPDATE operations SET
     approver = new.approver, entered_at = new.entered_at, attempt = new.attempt,
     running_until = new.running_until, provider_ref = new.provider_ref, result = new.result,
     result_digest = new.result_digest, event_numbers = new.event_numbers, due_at = new.due_at,
-    repeats = new.repeats, round = new.round, is_abandoned = new.is_abandoned
+    repeats = new.repeats, round = new.round, abandoned_until = new.abandoned_until
 FROM json_populate_recordset(NULL::operations, $1) AS new
 WHERE (operations.capability_id, operations.operation_id) = (new.capability_id, new.operation_id);
 
@@ -154,6 +154,10 @@ WHERE due_at IS NOT NULL AND state = 'provider_entered'
   AND ($2::text IS NULL OR allowances @> ARRAY[$2])
 ORDER BY entered_at
 LIMIT 2000;
+
+-- Every writer waits on the control lock meanwhile, and so does a freeze.
+-- name: be_brief
+SET LOCAL statement_timeout = '10s';
 
 -- name: survey_members
 SELECT EXISTS (SELECT FROM capabilities WHERE allowances @> ARRAY[$1::text]);

@@ -12,6 +12,7 @@ from onceward_ledger.rules.rows import Head
 from onceward_ledger.store import tables
 from onceward_ledger.store.batches import begin
 from onceward_ledger.store.database import SQL, Connection, WrongDatabase
+from onceward_ledger.store.journal import Journal
 from onceward_ledger.store.survey import survey
 from onceward_ledger.store.wanted import Wanted
 from onceward_schemas import envelope
@@ -49,12 +50,14 @@ async def roll_forward(
     await connection.execute(SQL["be_patient"])
     heads = (await tables.load(connection, streams, Wanted()))[0].heads
     restored, chunk, size = 0, list[Published](), 0
+    last_known: dict[int, tuple[int, bytes]] = {}
     async for event, data in published:
         head = heads[event.stream]
         if event.number <= head.number:
+            last_known[event.stream] = event.number, data
             continue
         if event.previous != head.hash:
-            raise _forked(event)
+            raise _forked(event.stream, head.number)
         heads[event.stream] = Head(event.number, digest(envelope.body_of(data)))
         chunk.append((event, data))
         restored, size = restored + 1, size + len(data)
@@ -62,6 +65,11 @@ async def roll_forward(
             await _write(connection, chunk, heads)
             chunk, size = [], 0
             progress(restored)
+    for stream, (number, data) in last_known.items():
+        if await Journal(connection).read(stream, number - 1, number) != [
+            JournalRow(stream, number, data)
+        ]:
+            raise _forked(stream, number)
     await _write(connection, chunk, heads)
     await connection.execute(SQL["rebuild_fences"], timeout=3600)
     freeze = await _recount_and_freeze(connection, policy, heads)
@@ -111,13 +119,13 @@ async def _recount_and_freeze(
         operator="onceward recover",
         capability_id=None,
     )
-    control.apply(books, order, await survey(connection, freeze, now))
+    control.apply(books, order, await survey(connection, freeze, books))
     await tables.save(connection, before, books.rows, books.out.journal)
     return books.out.control_replies[0]
 
 
-def _forked(event: Event) -> WrongDatabase:
+def _forked(stream: int, number: int) -> WrongDatabase:
     return WrongDatabase(
-        f"Postgres has events of its own where the record has event {event.number - 1} of stream "
-        f"{event.stream}. Keep this database for review, and recover into an empty one."
+        f"Postgres has an event of its own where the record has event {number} of stream {stream}. "
+        "Keep this database for review, and recover into an empty one."
     )

@@ -1,4 +1,5 @@
--- Whoever confirmed first closed it. Else whoever may still have an effect holds it.
+-- Whoever confirmed first closed it. Else the last that may still have an effect holds it: an
+-- earlier one was ruled out, in an event that was lost.
 -- name: rebuild_fences
 INSERT INTO fences
 SELECT DISTINCT ON (fence)
@@ -8,7 +9,8 @@ SELECT DISTINCT ON (fence)
     effect = 'confirmed'
 FROM operations
 WHERE fence IS NOT NULL
-ORDER BY fence, effect = 'confirmed' DESC, effect = 'unknown' DESC, entered_at, recorded_at
+ORDER BY fence, effect = 'confirmed' DESC, effect = 'unknown' DESC,
+    CASE WHEN effect = 'confirmed' THEN entered_at END, entered_at DESC NULLS LAST, recorded_at DESC
 ON CONFLICT (fence) DO UPDATE
 SET capability_id = excluded.capability_id, operation_id = excluded.operation_id,
     closed = excluded.closed

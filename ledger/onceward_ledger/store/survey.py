@@ -1,7 +1,7 @@
 """What a control change needs to know beyond its own rows. Read under the control lock."""
 
-from datetime import datetime
-
+from onceward_ledger.rules.allowance_changes import uncounted_windows
+from onceward_ledger.rules.books import Books
 from onceward_ledger.rules.control import Survey
 from onceward_ledger.store.database import SQL, Connection
 from onceward_schemas.allowances import of_capability
@@ -9,7 +9,7 @@ from onceward_schemas.control import Change, Freeze, Restore, Revoke, SetAllowan
 from onceward_schemas.replies import InFlight, one_page
 
 
-async def survey(connection: Connection, change: Change, now: datetime) -> Survey:
+async def survey(connection: Connection, change: Change, books: Books) -> Survey:
     if isinstance(change, Restore):
         return Survey()
     if isinstance(change, Freeze):
@@ -22,10 +22,10 @@ async def survey(connection: Connection, change: Change, now: datetime) -> Surve
         return await _in_flight(connection, (), change.allowance_id, has_members)
     entered = {}
     if isinstance(change, SetAllowance):
-        for period, limit in change.terms.limits.items():
-            start = change.terms.window_start(period, now)
+        await connection.execute(SQL["be_brief"])
+        for period, start in uncounted_windows(books, change).items():
             total = await connection.fetchval(
-                SQL["survey_entered"], change.allowance_id, limit.unit, start
+                SQL["survey_entered"], change.allowance_id, change.terms.limits[period].unit, start
             )
             entered[period] = int(total)
     return Survey(has_members=has_members, entered=entered)

@@ -62,7 +62,14 @@ FENCES = Table("fences", Fence, lambda row: row.fence)
 ALLOWANCES = Table("allowances", Allowance, lambda row: row.allowance_id)
 DOMAINS = Table[str, Domain]("domains", Domain, lambda row: row.name)
 CONSUMPTIONS = Table("consumptions", Consumption, lambda row: row.id)
-_ALL: tuple[Table[Any, Any], ...] = (FENCES, CONSUMPTIONS, ACCOUNTS, OPERATIONS, ALLOWANCES, DOMAINS)
+_ALL: tuple[Table[Any, Any], ...] = (
+    FENCES,
+    CONSUMPTIONS,
+    ACCOUNTS,
+    OPERATIONS,
+    ALLOWANCES,
+    DOMAINS,
+)
 
 
 async def read_clock_and_control(connection: Connection, rows: Tables) -> tuple[datetime, int]:
@@ -108,7 +115,9 @@ async def save(
         writes.append(("move_heads", list(zip(*heads, strict=True))))
     if writes:
         statement = _as_one(tuple(name for name, _ in writes))
-        await connection.execute(statement, *(each for _, arguments in writes for each in arguments))
+        await connection.execute(
+            statement, *(each for _, arguments in writes for each in arguments)
+        )
 
 
 @functools.cache

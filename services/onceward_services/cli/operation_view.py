@@ -51,7 +51,7 @@ def exit_status(answer: "Answer") -> Status:
 
 def show_operation(answer: "Answer", *, as_json: bool) -> None:
     if as_json:
-        retry_id = answer.retry_id if answer.next == "retry" else None
+        retry_id = answer.retry_id if answer.effect == "ruled_out" else None
         output.show_json(answer.as_json() | {"retry_id": retry_id})
         return
     output.show(answer.message, _COLOURS[answer.effect or "unknown"])

@@ -29,7 +29,7 @@ def recover(as_json: output.JsonOption = False) -> None:
     except* (Alarm, WrongDatabase, *OUTAGES) as errors:
         cause = first_cause(errors)
         why = str(cause) or type(cause).__name__
-        raise output.Failure("recovery_failed", f"{why} Running it again is safe.") from None
+        raise output.Failure("recovery_failed", why) from None
 
     in_flight = done.freeze.in_flight_count if done.freeze else 0
     if as_json:

@@ -203,6 +203,6 @@ def _ask(
             operation_view.show_operation(answer, as_json=True)
         raise typer.Exit(Status.BAD_INPUT)
     operation_view.show_operation(answer, as_json=as_json)
-    if answer.next == "retry":
-        output.say(f"To retry, spend the action with --id {shlex.quote(answer.retry_id)}")
+    if answer.effect == "ruled_out" and answer.code not in (Code.ACTION_FENCED, Code.CANCELLED):
+        output.say(f"For a new attempt, spend the action with --id {shlex.quote(answer.retry_id)}")
     return answer

@@ -36,6 +36,7 @@ from onceward_services.worker.breaker import Breaker
 from onceward_services.worker.observations import observe
 
 RESEND_SECONDS = 2.0
+STILL_RUNNING_SECONDS = 300
 TOO_LATE = NotSent("The entry didn't reach its worker in time.")
 _TRACER = trace.get_tracer("onceward")
 
@@ -89,7 +90,7 @@ class Attempts:
         except Unfit as unfit:
             return self._withdraw(offer, Code.ADAPTER_REFUSED, str(unfit))
         except Exception as error:
-            why = str(error) if isinstance(error, NotReady) else _raised("prepare", error)
+            why = str(error) if isinstance(error, NotReady) else log_raised("prepare", error)
             if offer.repeats + 1 < self._settings.unreachable_offers and not self._breaker.is_open:
                 return False
             self._breaker.note_unreachable(why)
@@ -116,7 +117,7 @@ class Attempts:
             async with asyncio.timeout(self._adapter.timeout):
                 outcome = await self._adapter.lookup(offer.action, _call(offer))
         except Exception as error:
-            _raised("lookup", error)
+            log_raised("lookup", error)
             return
         if outcome is not None and (seen := observe(outcome)).effect != "unknown":
             key = offer.idempotency_key
@@ -150,7 +151,8 @@ class Attempts:
         # 4. Call the provider, once, and only inside the window.
         outcome: Outcome = TOO_LATE
         if has_entered:
-            outcome = await self._execute(offer, admit, self._dispatch(request, call, admit, closes_at))
+            dispatch = self._dispatch(request, call, admit, closes_at)
+            outcome = await self._execute(offer, admit, dispatch, note)
         if outcome is not TOO_LATE:
             note(outcome)
 
@@ -184,24 +186,31 @@ class Attempts:
             self._held.pop(admit.attempt, None)
         return held.answer.result() if held.answer.done() else None
 
-    async def _execute(self, offer: Offer, admit: Admit, dispatch: Coroutine[None, None, Outcome]) -> Outcome:
+    async def _execute(
+        self,
+        offer: Offer,
+        admit: Admit,
+        dispatch: Coroutine[None, None, Outcome],
+        note: Callable[[Outcome], None],
+    ) -> Outcome:
         timeout = self._adapter.timeout
         timed_out = Unknown(f"The provider didn't answer in {timeout:g} s.")
         calling = asyncio.create_task(dispatch)
         await asyncio.wait([calling], timeout=timeout)
         if calling.cancel():
             await asyncio.wait([calling], timeout=1)
-        if not calling.done():
+        while not calling.done():
             # It can't be interrupted. Don't keep the agent waiting; its outcome may still come.
-            seen = observe(timed_out)
+            note(timed_out)
             commit = Commit(
                 reservation=offer.reservation,
                 attempt=admit.attempt,
-                observation=seen,
+                observation=observe(timed_out),
                 still_running=True,
+                running_for_seconds=max(0, round((self._now() - admit.started_at).total_seconds())),
             )
             await self._deliver(offer.stream, commit)
-            await asyncio.wait([calling])
+            await asyncio.wait([calling], timeout=STILL_RUNNING_SECONDS)
         return timed_out if calling.cancelled() else calling.result()
 
     async def _dispatch(self, request: Any, call: Call, admit: Admit, closes_at: float) -> Outcome:
@@ -213,7 +222,7 @@ class Attempts:
         try:
             return await self._adapter.execute(request, call)
         except (Exception, SystemExit) as error:
-            return Unknown(_raised("execute", error))
+            return Unknown(log_raised("execute", error))
 
     async def _deliver(self, stream: int, report: ReportBody) -> None:
         while not await self._send(stream, report):  # noqa: ASYNC110
@@ -237,7 +246,7 @@ def _milliseconds(seconds: float) -> int:
     return max(1, round(seconds * 1000))
 
 
-def _raised(step: str, error: BaseException) -> str:
+def log_raised(step: str, error: BaseException) -> str:
     """An exception's own words may hold a credential (P9), so only its class and place are kept."""
     frames = traceback.extract_tb(error.__traceback__)
     place = [f"{frame.filename}:{frame.lineno}" for frame in frames[-5:]]

@@ -43,12 +43,23 @@ class Breaker:
 
     @contextmanager
     def watching(self) -> Iterator[Callable[[Outcome], None]]:
+        """Gives a function that takes the call's outcome. Only the first that it gets counts."""
         self._in_flight += 1
+        is_in_flight = True
+
+        def land(outcome: Outcome | None = None) -> None:
+            nonlocal is_in_flight
+            if is_in_flight:
+                is_in_flight = False
+                self._in_flight -= 1
+                if outcome:
+                    self._note(outcome)
+                self._wake()
+
         try:
-            yield self._note
+            yield land
         finally:
-            self._in_flight -= 1
-            self._wake()
+            land()
 
     def note_unreachable(self, why: str) -> None:
         """That cost nothing, and `prepare` will see for free when it is over: so no pause."""

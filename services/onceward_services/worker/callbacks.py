@@ -16,7 +16,7 @@ from onceward_schemas.reports import Finding
 from onceward_services.logs import log
 from onceward_services.settings import Settings
 from onceward_services.web import read_body, serving
-from onceward_services.worker.attempts import Send
+from onceward_services.worker.attempts import Send, log_raised
 from onceward_services.worker.observations import observe
 
 MAX_CALLBACK_BYTES = 256 * 1024
@@ -37,6 +37,8 @@ async def serve_callbacks(
         except BadCallback as error:
             log.warning("refused a callback", adapter=name, why=str(error))
             return PlainTextResponse(str(error), 400)
+        except Exception as error:
+            return PlainTextResponse(log_raised("read_callback", error), 500)
 
         for found in answer.findings:
             stream = stream_of(found.idempotency_key)

@@ -1,17 +1,20 @@
 """The control lane. It has its own topic and connections, so it never queues behind spends."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import NoReturn
 
 from aiokafka import ConsumerRecord
 
+from onceward import kafka
 from onceward_ledger import intake
 from onceward_ledger.requests import Order, Question
 from onceward_ledger.store import views
 from onceward_ledger.store.batches import Store
 from onceward_ledger.store.database import Connection
+from onceward_ledger.store.journal import Journal
 from onceward_ledger.store.migrate import check_ledger
 from onceward_schemas.canonical import digest
 from onceward_schemas.control import ControlCommand
@@ -20,6 +23,7 @@ from onceward_schemas.replies import ControlReply
 from onceward_services.home import Home
 from onceward_services.writer.faults import is_outage, refusal_for
 from onceward_services.writer.inbox import Inbox, Source
+from onceward_services.writer.published import locate_streams
 from onceward_services.writer.tenure import Desk, Tenure, Writer
 
 WAITING_QUESTIONS = 64
@@ -48,6 +52,10 @@ async def apply_directly(home: Home, command: ControlCommand) -> ControlReply:
     policy = home.policy()
     order = intake.read_control(command.encode(), datetime.now(UTC), policy)
     assert isinstance(order, Order)
+    # A change to a database that is behind would fork the record, and it admits nothing anyway.
+    with suppress(*kafka.UNAVAILABLE):
+        async with asyncio.timeout(1), home.database().connect(by_key=True) as connection:
+            await locate_streams(home.settings, Journal(connection))
     async with home.database().connect(by_key=True) as connection:
         await check_ledger(connection, policy.state_domain, policy.partitions)
         [reply] = (await Store(connection, policy).control(order)).out.control_replies
@@ -69,7 +77,7 @@ async def _take_commands(
                     questions.put_nowait((read, record))
             except Exception as error:
                 _refuse(desk, record, error)
-        await inbox.mark_applied(batch)
+        inbox.mark_applied(batch)
 
 
 async def _answer_questions(

@@ -14,6 +14,7 @@ _BAD_DATA = (
     asyncpg.DataError,
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.ProgramLimitExceededError,
+    asyncpg.QueryCanceledError,
 )
 
 
@@ -21,7 +22,7 @@ def is_outage(error: Exception) -> bool:
     # A unique violation that outlasts the store's retries is a race, and no fault of the message.
     if isinstance(error, _BAD_DATA) and not isinstance(error, asyncpg.UniqueViolationError):
         return False
-    return isinstance(error, database.UNAVAILABLE)
+    return isinstance(error, (*database.UNAVAILABLE, database.WrongDatabase))
 
 
 def refusal_for(error: Exception, record: ConsumerRecord) -> Refusal:

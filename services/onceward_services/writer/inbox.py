@@ -13,10 +13,18 @@ from aiokafka.errors import CommitFailedError, IllegalStateError
 BATCH_RECORDS = 512
 BATCH_BYTES = 2 * 1024 * 1024
 COMMIT_SECONDS = 1
+CATCH_UP_SECONDS = 0.01
 
 
 def appended_at(record: ConsumerRecord) -> datetime:
     return datetime.fromtimestamp(record.timestamp / 1000, UTC)
+
+
+def _size(record: ConsumerRecord) -> int:
+    size: int = record.serialized_key_size + record.serialized_value_size
+    for name, value in record.headers:
+        size += len(name) + len(value or b"")
+    return size
 
 
 @dataclass(slots=True)
@@ -38,6 +46,7 @@ class Inbox:
     def __init__(self, *sources: Source) -> None:
         self._sources = sources
         self._applied: dict[TopicPartition, int] = {}
+        self._fetched: dict[TopicPartition, int] = {}
         self._ends: dict[TopicPartition, int] = {}
         self._changed = asyncio.Condition()
 
@@ -58,8 +67,8 @@ class Inbox:
             for source in self._sources:
                 while source.waiting and len(batch) < BATCH_RECORDS and size < BATCH_BYTES:
                     batch.append(record := source.waiting.popleft())
-                    size += record.serialized_value_size
-                    source.waiting_bytes -= record.serialized_value_size
+                    size += (taken := _size(record))
+                    source.waiting_bytes -= taken
             self._changed.notify_all()
         return batch
 
@@ -68,20 +77,21 @@ class Inbox:
         end: int = self._ends.get((record.topic, record.partition), 0) - record.offset
         return end
 
-    async def mark_applied(self, batch: Sequence[ConsumerRecord]) -> None:
+    def mark_applied(self, batch: Sequence[ConsumerRecord]) -> None:
         """Call only after the transaction has committed."""
         latest = {(record.topic, record.partition): record.offset + 1 for record in batch}
-        async with self._changed:
-            self._applied.update({TopicPartition(*key): offset for key, offset in latest.items()})
-            self._changed.notify_all()
+        self._applied.update({TopicPartition(*key): offset for key, offset in latest.items()})
 
     async def catch_up(self, source: Source) -> None:
         """Return once all that is on the source's partitions now has been applied."""
         ends = await source.consumer.end_offsets(source.partitions)
-        async with self._changed:
-            await self._changed.wait_for(
-                lambda: all(self._applied.get(tp, -1) >= end for tp, end in ends.items())
-            )
+        for partition, end in ends.items():
+            # The last offsets may hold no record, so go by what was fetched before the end.
+            while await source.consumer.position(partition) < end:  # noqa: ASYNC110
+                await asyncio.sleep(CATCH_UP_SECONDS)
+            fetched = min(end, self._fetched.get(partition, 0))
+            while self._applied.get(partition, 0) < fetched:  # noqa: ASYNC110
+                await asyncio.sleep(CATCH_UP_SECONDS)
 
     async def commit(self) -> None:
         for source in self._sources:
@@ -93,16 +103,14 @@ class Inbox:
                     source.committed = offsets
 
     async def _fetch(self, source: Source) -> None:
-        starts = {tp: await source.consumer.position(tp) for tp in source.partitions}
-        async with self._changed:
-            self._applied.update(starts)
-            self._changed.notify_all()
         while True:
             fetched = await source.consumer.getmany(*source.partitions, timeout_ms=60_000)
-            self._ends.update({tp: source.consumer.highwater(tp) or 0 for tp in fetched})
+            for partition, records in fetched.items():
+                self._fetched[partition] = records[-1].offset + 1
+                self._ends[partition] = source.consumer.highwater(partition) or 0
             async with self._changed:
                 for records in fetched.values():
                     source.waiting.extend(records)
-                    source.waiting_bytes += sum(record.serialized_value_size for record in records)
+                    source.waiting_bytes += sum(map(_size, records))
                 self._changed.notify_all()
                 await self._changed.wait_for(lambda: source.has_room)

@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from onceward import kafka
 from onceward.topics import Topics
-from onceward_ledger.store.database import WrongDatabase
+from onceward_ledger.store.database import DatabaseBehind
 from onceward_ledger.store.journal import Journal, Mark
 from onceward_schemas import envelope
 from onceward_schemas.codes import Invalid
@@ -18,8 +18,7 @@ from onceward_services.settings import Settings
 async def locate_streams(settings: Settings, journal: Journal) -> dict[int, Mark]:
     """How far each stream is published, with no gap.
 
-    Raises `WrongDatabase` if any topic holds an event that the journal lacks: Postgres has lost
-    what it acknowledged, and might let an operation enter a second time.
+    Raises `DatabaseBehind` if any topic holds an event that the journal lacks.
     """
     topics, saved = Topics(settings.kafka.topic_prefix), await journal.marks()
     partitions = {s: topics.stream(s) for s in range(CONTROL_STREAM, settings.partitions)}
@@ -38,6 +37,7 @@ async def locate_streams(settings: Settings, journal: Journal) -> dict[int, Mark
             if starts[partition] <= mark.offset < ends[partition]:
                 found = await search.read_from(mark.offset, mark)
             marks[stream] = found or await search.read_from(starts[partition]) or Mark()
+            consumer.pause(partition)
     return marks
 
 
@@ -76,14 +76,17 @@ class _Search:
 
     async def _chunks(self, offset: int) -> AsyncIterator[list[ConsumerRecord]]:
         consumer, partition = self._consumer, self._partition
+        consumer.seek(partition, offset)
+        consumer.resume(partition)
+        # By position, since an offset may hold no record: a transaction's marker is skipped.
         while offset < self._end:
-            consumer.seek(partition, offset)
-            consumer.resume(partition)
             async with asyncio.timeout(kafka.REQUEST_SECONDS):
-                fetched = await consumer.getmany(partition, timeout_ms=60_000)
-            consumer.pause(partition)
-            offset = fetched[partition][-1].offset + 1
-            yield fetched[partition]
+                fetched = {}
+                while await consumer.position(partition) == offset:
+                    fetched = await consumer.getmany(partition, timeout_ms=200)
+            offset = await consumer.position(partition)
+            if fetched:
+                yield fetched[partition]
 
     def _number(self, record: ConsumerRecord) -> int | None:
         try:
@@ -97,8 +100,4 @@ class _Search:
         """The chain's hashes make one event speak for all before it."""
         rows = await self._journal.read(self._stream, number - 1, number)
         if [row.event for row in rows] != [record.value]:
-            raise WrongDatabase(
-                f"Postgres is behind the record: it lacks event {number} of "
-                f"{self._partition.topic}, partition {self._partition.partition}. Nothing is "
-                "admitted until `onceward recover` has rolled it forward."
-            )
+            raise DatabaseBehind(self._stream, number)

@@ -28,6 +28,9 @@ class Publisher:
         self._marks = dict(marks)
         self._saved: dict[int, Mark] = {}
 
+    def published(self, stream: int) -> int:
+        return self._marks[stream].number
+
     async def publish(self, heads: Mapping[int, int], at_hand: Iterable[JournalRow] = ()) -> None:
         """Return once each stream is on its topic up to this number."""
         rows = {(row.stream, row.number): row for row in at_hand}

@@ -67,7 +67,9 @@ class Relay:
         await self._publisher.publish_control(max(books.control_seen for books in batches))
         # Up to the head, not just our own events: a repeat's answer rests on an earlier event.
         heads = {s: head.number for books in batches for s, head in books.rows.heads.items()}
-        await self._publisher.publish(heads, (row for books in batches for row in books.out.journal))
+        await self._publisher.publish(
+            heads, (row for books in batches for row in books.out.journal)
+        )
         for books in batches:
             self._answers.send(books.out)
             self._waiting_since.popleft()

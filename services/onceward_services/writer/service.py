@@ -1,6 +1,8 @@
 """A writer's two lanes, spending and control, each with a consumer group of its own."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,7 +14,7 @@ from onceward.topics import Topics
 from onceward_ledger.store.database import WrongDatabase
 from onceward_ledger.store.migrate import migrate
 from onceward_services.home import Home, SetupError
-from onceward_services.lifecycle import Lifecycle, alongside, first_cause
+from onceward_services.lifecycle import OUTAGES, Lifecycle, alongside, first_cause
 from onceward_services.logs import log
 from onceward_services.provisioning import create_topics, require_topics, required_topics
 from onceward_services.writer.control import serve_control
@@ -20,6 +22,7 @@ from onceward_services.writer.spending import serve_spending
 from onceward_services.writer.tenure import Tenure, Writer
 
 HANDOVER_SECONDS = 6
+QUICK_RETRIES = 4
 
 Serve = Callable[[Tenure], Awaitable[None]]
 
@@ -59,16 +62,31 @@ async def _serve_assignments(writer: Writer, topic: str, lane: Serve, life: Life
     async with kafka.consumer(writer.settings.kafka, group=writer.topics.group(topic)) as consumer:
         assignments = _Assignments()
         consumer.subscribe([topic], listener=assignments)
-        async with alongside(assignments.close_when(life.stopping)):
+        async with alongside(assignments.close_when(life.stopping), kafka.watch_group(consumer)):
             while assignment := await assignments.queue.get():
                 partitions, revoked, released = assignment
                 try:
                     if not partitions:
                         life.ready.set()  # a spare
-                    elif not revoked.is_set():
-                        await lane(Tenure(writer, consumer, partitions, revoked, life.ready))
+                    else:
+                        await _hold(lane, Tenure(writer, consumer, partitions, revoked, life.ready))
                 finally:
                     released.set()
+
+
+async def _hold(lane: Serve, tenure: Tenure) -> None:
+    """Ride out a cut connection in place. Leaving the group would stop every writer for a while."""
+    failures = deque[float](maxlen=QUICK_RETRIES)
+    while not tenure.revoked.is_set():
+        try:
+            await lane(tenure)
+        except* OUTAGES as outage:
+            if len(failures) == QUICK_RETRIES and time.monotonic() - failures[0] < 60:
+                raise  # it may be our fault alone, so let another writer try
+            failures.append(time.monotonic())
+            log.warning("reconnecting", cause=repr(first_cause(outage)))
+            await asyncio.sleep(0.1 * len(failures))
+            await tenure.rewind()
 
 
 class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """The spending lane: commands, workers' reports and timers, decided in batches."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from onceward_services.writer.measures import count_batch, measure_exposure
 from onceward_services.writer.tenure import Desk, Tenure, Writer
 from onceward_services.writer.timers import run_timers
 
+READ_AT_ONCE = 32
 FLOOD = 100_000
 OVERLOADED = Refusal(Code.OVERLOADED, "The ledger is too far behind to read this. Send it again.")
 
@@ -58,13 +60,20 @@ async def _decide_batches(writer: Writer, desk: Desk, inbox: Inbox) -> NoReturn:
     while True:
         batch = await inbox.take()
         metrics.QUEUE_LAG.set(time.time() - min(record.timestamp for record in batch) / 1000)
-        if requests := _read(writer, desk, inbox, batch):
+        requests: list[Request] = []
+        for start in range(0, len(batch), READ_AT_ONCE):
+            if start:
+                await asyncio.sleep(0)  # the control lane and the relay share this thread
+            requests += _read(writer, desk, inbox, batch[start : start + READ_AT_ONCE])
+        if requests:
             await _apply(desk, requests)
-        await inbox.mark_applied(batch)
+        inbox.mark_applied(batch)
         metrics.QUEUE_LAG.set(0)
 
 
-def _read(writer: Writer, desk: Desk, inbox: Inbox, batch: Sequence[ConsumerRecord]) -> list[Request]:
+def _read(
+    writer: Writer, desk: Desk, inbox: Inbox, batch: Sequence[ConsumerRecord]
+) -> list[Request]:
     """The records that parse and are authentic. The others are refused here."""
     requests: list[Request] = []
     refusals = []
@@ -93,7 +102,7 @@ def _read(writer: Writer, desk: Desk, inbox: Inbox, batch: Sequence[ConsumerReco
 
 
 def _must_shed(writer: Writer, inbox: Inbox, record: ConsumerRecord) -> bool:
-    """Even a recorded refusal costs a signature check. A flood could leave time for nothing else."""
+    """Even a recorded refusal costs a signature check. A flood would leave no time to work."""
     age = time.time() - record.timestamp / 1000
     return age > writer.policy.limits.command_age_seconds and inbox.behind(record) > FLOOD
 

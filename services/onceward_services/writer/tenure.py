@@ -68,10 +68,22 @@ class Tenure:
             journal = Journal(relaying)
             marks = await locate_streams(writer.settings, journal)
             answers = Answers(outbox, writer.topics, writer.policy)
-            relay = Relay(journal, Publisher(journal, outcomes, writer.topics, marks), streams, answers)
+            publisher = Publisher(journal, outcomes, writer.topics, marks)
+            relay = Relay(journal, publisher, streams, answers)
             await relay.catch_up()
             async with alongside(relay.run()):
-                yield Desk(Store(deciding, writer.policy), relay, answers, asyncio.Lock())
+                store = Store(deciding, writer.policy, publisher.published)
+                yield Desk(store, relay, answers, asyncio.Lock())
+
+    async def rewind(self) -> None:
+        """Go back to the committed offsets: what was fetched after them may not be applied."""
+        async with asyncio.timeout(kafka.REQUEST_SECONDS):
+            for partition in self.partitions:
+                offset = await self.consumer.committed(partition)
+                if offset is None:
+                    offset = (await self.consumer.beginning_offsets([partition]))[partition]
+                if not self.revoked.is_set():
+                    self.consumer.seek(partition, offset)
 
     async def serve(
         self, desk: Desk, inbox: Inbox, *jobs: Callable[[], Coroutine[Any, Any, object]]

@@ -96,7 +96,7 @@ CREATE TABLE operations (
     due_at timestamptz,  -- when its next timer fires; never null before it has ended (P8)
     repeats integer NOT NULL,
     round integer NOT NULL,
-    is_abandoned boolean NOT NULL,
+    abandoned_until timestamptz,
 
     PRIMARY KEY (capability_id, operation_id),
     CHECK (due_at IS NOT NULL OR state NOT IN ('reserved', 'provider_entered'))
