@@ -52,7 +52,8 @@ def required_topics(settings: Settings) -> list[TopicSpec]:
 def _config(retention_ms: int) -> dict[str, str]:
     return {
         "cleanup.policy": "delete",
-        "compression.type": "uncompressed",  # or a small batch could fill a reader with its bulk
+        # Else a small batch could swell to fill a reader's memory.
+        "compression.type": "uncompressed",
         "retention.ms": str(retention_ms),
         "message.timestamp.type": "LogAppendTime",  # a message's age is not its sender's to claim
         "unclean.leader.election.enable": "false",

@@ -1,7 +1,6 @@
 """The `onceward` command. Its modules import what is slow inside their commands."""
 
 import importlib
-import importlib.util
 import io
 import sys
 from typing import Annotated
@@ -69,8 +68,7 @@ def onceward(
 
 def main() -> None:
     for name in MODULES:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            app.add_typer(importlib.import_module(f"{__name__}.{name}").app)
+        app.add_typer(importlib.import_module(f"{__name__}.{name}").app)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an answer must print in any locale
     arguments = sys.argv[1:] or ["--help"]

@@ -39,7 +39,7 @@ def show_capability(
             "parent": parent,
             "allows": "; ".join(allows),
             "expires": typed.when(capability.expires_at),
-            "stopped": stopped and output.styled(stopped.message, "red"),
+            "stopped": output.styled(stopped.message, "red") if stopped else None,
             **balance_fields(status.balance),
         }
     )

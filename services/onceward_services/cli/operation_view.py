@@ -65,6 +65,6 @@ def show_operation(answer: "Answer", *, as_json: bool) -> None:
             "next": answer.next,
             "provider ref": answer.provider_ref,
             "result": result,
-            "balance": answer.balance and balance_line(answer.balance),
+            "balance": balance_line(answer.balance) if answer.balance else None,
         }
     )
