@@ -16,13 +16,14 @@ import psutil
 import uvloop
 from aiokafka import TopicPartition
 
-from onceward import Connection, Wish
+from onceward import Connection, Wish, kafka
 from onceward.outbox import Outbox
 from onceward.topics import Topics, partition_of
 from onceward_schemas.commands import Command, Spend
 from onceward_schemas.money import Amount
 from onceward_services.faults.cluster import PAYMENT
 from onceward_services.faults.fleet import ACCOUNT
+from onceward_services.faults.testimony import is_at_rest
 from onceward_services.stack import throwaway_stack
 from onceward_services.stack.ports import LOOPBACK, free_ports
 
@@ -71,18 +72,17 @@ def spends(home, files):
 
 
 async def best_rate(outbox, provider, commands):
-    """Over the second half, when all is warm."""
-    sent, halfway = 0, None
-    async with asyncio.timeout(600):
-        while provider.paid < len(commands) * 0.95:
-            for command in commands[sent : provider.paid + OUTSTANDING]:
-                outbox.post(*command)
-                sent += 1
-            if not halfway and provider.paid >= len(commands) / 2:
-                halfway = provider.paid, time.monotonic()
-            await asyncio.sleep(TICK_SECONDS)
-    for command in commands[sent:]:
-        outbox.post(*command)
+    """Over the second half of the sending, when all is warm."""
+    sent, halfway, moved_at = 0, None, time.monotonic()
+    while sent < len(commands):
+        if not halfway and sent >= len(commands) / 2:
+            halfway = provider.paid, time.monotonic()
+        for command in commands[sent : provider.paid + OUTSTANDING]:
+            outbox.post(*command)
+            sent, moved_at = sent + 1, time.monotonic()
+        if time.monotonic() - moved_at > 30:
+            raise SystemExit("Spends expire even at a load that is bounded. Raise --patience.")
+        await asyncio.sleep(TICK_SECONDS)
     return (provider.paid - halfway[0]) / (time.monotonic() - halfway[1])
 
 
@@ -109,19 +109,22 @@ async def watch(stack, provider, best, seconds):
     return rates
 
 
-async def endings(home, count):
-    """Once so many operations have all ended."""
-    async with asyncio.timeout(1800), home.database().connect() as connection:
-        while True:
-            rows = await connection.fetch(
-                "SELECT state, code, count(*) FROM operations GROUP BY 1, 2 ORDER BY 3 DESC"
-            )
-            if (
-                sum(n for state, _, n in rows if state not in ("reserved", "provider_entered"))
-                == count
-            ):
-                return rows
-            await asyncio.sleep(1)
+async def come_to_rest(home, outbox):
+    """Until the writer has read every command, and each operation has ended."""
+    await outbox.flush()
+    settings, topics = home.settings, Topics(home.settings.kafka.topic_prefix)
+    partitions = [TopicPartition(topics.commands, n) for n in range(settings.partitions)]
+    async with asyncio.timeout(900):
+        async with kafka.consumer(settings.kafka) as consumer:
+            ends = await consumer.end_offsets(partitions)
+        async with kafka.admin(settings.kafka) as admin:
+            while True:
+                read = await admin.list_consumer_group_offsets(topics.group(topics.commands))
+                offsets = {partition: place.offset for partition, place in read.items()}
+                is_read = all(offsets.get(each, 0) >= end for each, end in ends.items())
+                if is_read and await is_at_rest(home):
+                    return
+                await asyncio.sleep(1)
 
 
 async def measure(stack, port, options):
@@ -134,20 +137,29 @@ async def measure(stack, port, options):
         async with aclosing(Outbox(home.settings.kafka)) as outbox:
             first = list(itertools.islice(signed, options.calibration))
             best = await best_rate(outbox, provider, first)
-            await endings(home, len(first))
+            await come_to_rest(home, outbox)
             offered = best * options.times
-            print(f"Best rate: {best:.0f}/s. Offering {offered:.0f}/s for {options.seconds} s.")
+            print(
+                f"Best rate: {best:.0f}/s. Offering {offered:.0f}/s for {options.seconds} s.",
+                flush=True,
+            )
 
             load = list(itertools.islice(signed, int(offered * options.seconds)))
             _, rates = await asyncio.gather(
                 flood(outbox, load, offered), watch(stack, provider, best, options.seconds)
             )
             stopped = time.monotonic()
-            rows = await endings(home, len(first) + len(load))
+            await come_to_rest(home, outbox)
+    async with home.database().connect() as connection:
+        rows = await connection.fetch(
+            "SELECT state, code, count(*) FROM operations GROUP BY 1, 2 ORDER BY 3 DESC"
+        )
     print(f"Second half: {statistics.mean(rates[5:]) / best:.0%} of the best rate.")
     print(f"All had ended {time.monotonic() - stopped:.0f} s after the load stopped:")
     for state, code, count in rows:
         print(f"{count:>10}  {state} {code or ''}")
+    if shed := len(first) + len(load) - sum(row["count"] for row in rows):
+        print(f"{shed:>10}  shed unread, and so not recorded")
 
 
 def main():
@@ -165,6 +177,8 @@ def main():
         "--call-seconds", type=float, default=0, help="raise it to make the provider the bottleneck"
     )
     options, [port] = parser.parse_args(), free_ports(1)
+    if options.calibration < 3 * OUTSTANDING:
+        parser.error(f"--calibration must be at least {3 * OUTSTANDING}")
     settings = {
         "limits": dict.fromkeys(("command_age_seconds", "reservation_seconds"), options.patience),
         "gateway": {"enabled": False},

@@ -11,10 +11,15 @@ class _Skipper(selectors.SelectSelector):
     """Instead of waiting, it moves the clock."""
 
     now = 0.0
+    _turns = 0
 
     def select(self, timeout=None):
         assert timeout is not None, "Every task waits, and no timer is set."
-        self.now += timeout
+        # Each turn takes some time, as on a real clock. Otherwise a wait for the last rounding
+        # error of a deadline would end at once, and be made again for ever.
+        self.now += max(timeout, 1e-7)
+        self._turns += 1
+        assert self._turns < 200_000, "Some task spins."
         return []
 
 

@@ -69,10 +69,12 @@ async def _run(seed, narrate):
     # What happens from here on, as the dead are cleared away, is no part of the run.
     loop.set_exception_handler(lambda *_: None)
     world.fall_silent()
-    for task in asyncio.all_tasks() - {asyncio.current_task()}:
-        task.cancel()
     for process in loop.processes:
         process.release()
+    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()  # more than once, since some outlive a cancellation
+        await asyncio.sleep(0)
     return history
 
 

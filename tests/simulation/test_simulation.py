@@ -75,18 +75,18 @@ def no_recheck_of_revocation_at_entry(patch):
 
 
 def act_on_a_repeated_entry(patch):
-    execute, on_entry, called = Attempts._execute, Attempts.on_entry, {}
+    dispatch, on_entry, called = Attempts._dispatch, Attempts.on_entry, {}
 
-    def remember(self, offer, admit, *rest):
-        called[self, admit.attempt] = (offer, admit, *rest)
-        return execute(self, offer, admit, *rest)
+    def remember(self, request, call, admit, closes_at):
+        called[self, admit.attempt] = (request, call, admit, closes_at)
+        return dispatch(self, request, call, admit, closes_at)
 
     def act_again(self, entry):
         if entry.kind == "entry" and (again := called.get((self, entry.attempt))):
-            called[self, entry] = asyncio.create_task(execute(self, *again))
+            called[self, entry] = asyncio.create_task(dispatch(self, *again))
         on_entry(self, entry)
 
-    patch.setattr(Attempts, "_execute", remember)
+    patch.setattr(Attempts, "_dispatch", remember)
     patch.setattr(Attempts, "on_entry", act_again)
 
 
