@@ -4,11 +4,11 @@ import asyncio
 import json
 import logging
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import Any
 
 import httpx
 
+from onceward.hosts import is_loopback
 from onceward_schemas.codes import Code, Invalid
 
 log = logging.getLogger("onceward")
@@ -41,13 +41,6 @@ def gateway_url(text: str) -> str:
             "Use https://.",
         )
     return str(url).rstrip("/?#")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class GatewayLink:

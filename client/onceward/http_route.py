@@ -73,6 +73,7 @@ class HttpRoute:
         raise self._failure(answer)
 
     async def delegate(self, wish: Wish, out: PathLike, wait: float) -> TokenFile:
+        is_resumed = Path(out).exists()  # noqa: ASYNC240
         file = self._begin_or_resume(wish, Path(out))
         if file.funding_id is None:
             return file
@@ -82,8 +83,9 @@ class HttpRoute:
             file = TokenFile(url=file.url, token=response.json()["token"], request=file.request)
             file.save(out, replace=True)
             return file
-        is_bad_input = response is not None and response.status_code == 400
-        if is_bad_input or answer.effect == "ruled_out":
+        is_bad_input = response and response.status_code == 400 and _is_problem(response)
+        # An earlier run may have funded it. Without this file's id, the next would do so again.
+        if (is_bad_input and not is_resumed) or answer.effect == "ruled_out":
             Path(out).unlink()  # noqa: ASYNC240  # this request is never funded
         if is_bad_input:
             raise Invalid(Code(answer.code or Code.MALFORMED), answer.message)
@@ -103,6 +105,8 @@ class HttpRoute:
         while response := await self._link.request(method, path, body, deadline, waits=waits):
             answer = self._read(response, id)
             is_silence = answer.code == Code.NO_ANSWER
+            if not is_silence and answer.state is None and latest[0].state:
+                break  # such as a token revoked meanwhile: the operation goes on regardless
             if not is_silence and (answer.state is None or has_reached(answer, until)):
                 return answer, response
             if not is_silence or latest[0].state is None:
@@ -113,7 +117,7 @@ class HttpRoute:
     def _read(self, response: httpx.Response, id: str | None) -> AsyncOperation:
         """The body says what happened. No status alone is taken for an effect."""
         try:
-            if response.headers.get("Content-Type") == "application/problem+json":
+            if _is_problem(response):
                 problem = _Problem.model_validate_json(response.content)
                 refusal = Refusal(problem.code, problem.detail)
                 return AsyncOperation.code_alone(id or problem.operation_id, refusal)
@@ -153,6 +157,10 @@ class HttpRoute:
             f"{out} exists, and isn't from this same request. It may hold the only key to a "
             "budget, so it stays. Choose another file.",
         )
+
+
+def _is_problem(response: httpx.Response) -> bool:
+    return bool(response.headers.get("Content-Type") == "application/problem+json")
 
 
 def _delegation(wish: Wish, default_name: str) -> dict[str, Any]:

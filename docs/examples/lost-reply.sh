@@ -6,8 +6,10 @@ set -eu
 call() {
     path=$1
     shift
-    curl --silent --show-error --write-out 'HTTP %{http_code}\n' \
-        --header "Authorization: Bearer $ONCEWARD_TOKEN" "$@" "$ONCEWARD_URL$path"
+    # By standard input, since other users can read a command's arguments.
+    echo "Authorization: Bearer $ONCEWARD_TOKEN" |
+        curl --silent --show-error --write-out 'HTTP %{http_code}\n' \
+            --header @- "$@" "$ONCEWARD_URL$path"
 }
 
 pay() {  # operation id, invoice, amount

@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 import pytest_asyncio
 
-from onceward import AsyncBudget, Budget, Invalid, NoAnswer, Refused
+from onceward import AsyncBudget, Budget, Invalid, NoAnswer, Refused, gateway_link
 from onceward.token_file import spell_token
 from onceward_schemas.keys import new_secret
+from onceward_services.gateway.tokens import TokenStore, id_of
 from onceward_services.stack.ports import free_ports
 from tests.gateway.helpers import token_for
 from tests.support.provider import Drop, Reply
@@ -123,6 +124,38 @@ async def test_trouble_on_the_way_is_never_taken_for_an_effect(system, gateway):
             assert (answer.effect, answer.code, answer.next) == (None, code, step)
             with pytest.raises(NoAnswer if url == nobody else Refused):
                 await budget.balance(wait=wait)
+
+
+async def test_a_token_revoked_in_mid_wait_leaves_the_effect_unknown(
+    system, gateway, token, monkeypatch
+):
+    store, send = TokenStore(system.home), gateway_link.GatewayLink._send
+
+    async def send_then_revoke(link, request):
+        response = await send(link, request)
+        if response.json().get("state") == "indeterminate":
+            store.revoke(store.live(id_of(token)))
+        return response
+
+    system.provider.script(Drop())
+    async with AsyncBudget.from_url(gateway.url, token) as budget:
+        lost = await budget.spend(PAYMENT, payment())
+        monkeypatch.setattr(gateway_link, "LONGEST_WAIT_SECONDS", 1.0)
+        monkeypatch.setattr(gateway_link.GatewayLink, "_send", send_then_revoke)
+
+        answer = await budget.settled(lost.operation_id, wait=60)
+
+        assert (answer.effect, answer.next) == ("unknown", "wait")
+        assert (await budget.operation(lost.operation_id)).code == "not_authorized"
+
+
+async def test_a_proxys_400_doesnt_lose_a_delegations_id(system, tmp_path):
+    system.provider.script(Reply(400, {"error": "bad request"}, accept=False))
+    async with AsyncBudget.from_url(system.provider.origin, STRANGE_TOKEN) as budget:
+        with pytest.raises(Refused, match="HTTP 400"):
+            await budget.delegate("5.00 USD", out=tmp_path / "scout.json")
+
+    assert json.loads((tmp_path / "scout.json").read_text())["funding_id"]
 
 
 @pytest.mark.parametrize(

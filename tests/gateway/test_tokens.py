@@ -88,3 +88,12 @@ def test_by_default_one_token_may_have_a_thousand_requests_open():
         with pytest.raises(Problem, match="open at once"):
             requests.enter_context(limiter.admit("token"))
     assert defaults.waiting_requests >= 1000
+
+
+def test_a_key_from_the_environment_leaves_no_other_on_disk(home, monkeypatch):
+    monkeypatch.setenv("ONCEWARD_KEY_GATEWAY", "A" * 43)
+    token = TokenStore(home).add(CUSTODY)
+
+    store = TokenStore(home)
+    assert store.unlock(store.live(id_of(token)), token) == CUSTODY
+    assert not home.key_file("gateway").exists()

@@ -52,7 +52,8 @@ class Callers:
                 401,
                 Code.NOT_AUTHORIZED,
                 "The token is missing, unknown or revoked. Send `Authorization: Bearer TOKEN`, "
-                "with one from `onceward token FILE`.",
+                "with one from `onceward token FILE`. Keep the id: an earlier request may have "
+                "gone through.",
                 headers={"WWW-Authenticate": 'Bearer realm="onceward"'},
             )
         # By the root, or delegating would multiply the limits.

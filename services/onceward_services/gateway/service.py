@@ -4,7 +4,7 @@ import resource
 from contextlib import suppress
 
 from onceward import Connection
-from onceward.gateway_link import is_loopback
+from onceward.hosts import is_loopback
 from onceward_services.gateway.app import Requests, create_app
 from onceward_services.gateway.callers import Callers
 from onceward_services.gateway.routes import Gateway

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import hmac
 import os
-import re
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +24,7 @@ from onceward_schemas.canonical import canonical_without_floats, from_base64url,
 from onceward_schemas.keys import new_secret
 from onceward_schemas.model import Bytes32, Model, Name
 from onceward_schemas.receipts import Issued
-from onceward_services.home import Home, SetupError
+from onceward_services.home import Home
 from onceward_services.logs import log
 from onceward_services.stack.files import opened_folder, write_private
 
@@ -68,13 +67,9 @@ class TokenStore:
 
     def __init__(self, home: Home) -> None:
         self.folder = home.path / home.settings.gateway.tokens
-        key_file = home.key_file("gateway")
-        if not key_file.exists():
-            _create(key_file, new_secret() + "\n")
-        key = home.secret("gateway")
-        if not re.fullmatch(r"[A-Za-z0-9_-]{43}", key):
-            raise SetupError(f"{key_file} is damaged. Restore it, or delete it to void all tokens.")
-        self._key = from_base64url(key)
+        if not home.has_secret("gateway"):
+            _create(home.key_file("gateway"), new_secret() + "\n")
+        self._key = from_base64url(home.key("gateway"))
 
     def derive(self, *purpose: str) -> str:
         """A secret that every gateway with this key arrives at, and nobody else."""
