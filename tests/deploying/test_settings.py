@@ -12,12 +12,17 @@ from onceward.deployment import BadKafkaSettings, Deployment
 from onceward_schemas.codes import Invalid
 from onceward_schemas.keys import SigningKey, new_secret
 from onceward_services import health, metrics
+from onceward_services.doctor import Status
+from onceward_services.doctor.keys import check_keys
+from onceward_services.doctor.topics import Found, check_topics
 from onceward_services.home import Home, SetupError
 from onceward_services.kafka_plan import as_terraform, make_plan
 from onceward_services.keyring import Keyring
+from onceward_services.provisioning import required_topics
 from onceward_services.setting_names import misspelt_variables, setting_names
 from onceward_services.stack.files import write_private
 from onceward_services.stack.new_home import merge, new_keys, new_settings, save_keys
+from onceward_services.topic_metadata import Partition
 from tests.deploying import company
 from tests.stack.helpers import mode, onceward
 
@@ -192,3 +197,38 @@ def test_the_monitoring_page_and_the_alerts_know_the_metrics():
     assert mentioned((DOCS / "monitoring.md").read_text()) == names
     [group] = yaml.safe_load((DOCS / "alerts.rules.yml").read_text())["groups"]
     assert mentioned(" ".join(rule["expr"] for rule in group["rules"])) <= names
+
+
+def amiss(checks):
+    return {check.name: check.message for check in checks if check.status is not Status.OK}
+
+
+def test_doctor_warns_of_compression_and_of_a_setting_that_it_cant_see(home):
+    spec = required_topics(home.settings)[0]
+    config = spec.config | {"compression.type": "producer", "min.insync.replicas": "2"}
+    del config["cleanup.policy"]
+
+    found = amiss(check_topics([Found(spec, [Partition(0, 1, 3, 3)], config)], 3))
+
+    assert found.keys() == {"compression", "topic settings"}
+    assert "cleanup.policy" in found["topic settings"]
+
+
+def test_doctor_names_a_worker_that_trusts_no_ledger(home, monkeypatch):
+    monkeypatch.setenv("ONCEWARD_TRUST__LEDGER", "[]")
+    assert "[[trust.ledger]]" in amiss(check_keys(home, "worker"))["keys"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_secret"),
+    [
+        ({"postgres": {"dsn": "postgresql://me@db:5432/onceward"}}, False),
+        ({"postgres": {"dsn": f"postgresql://me:{SECRET}@db/onceward"}}, True),
+        ({"postgres": {"password": SECRET}}, True),
+        ({"kafka": {"sasl": {"username": "a", "password": SECRET}}}, True),
+    ],
+)
+def test_settings_that_hold_a_password_must_be_private(home, tmp_path, changes, is_secret):
+    home = company.copy_home(home, tmp_path / "copy", **changes)
+    home.settings_file.chmod(0o644)
+    assert ("key permissions" in amiss(check_keys(home, "gateway"))) is is_secret

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from ipaddress import ip_address
 
 SKEW_WARNING_SECONDS = 1
 SKEW_FAILURE_SECONDS = 5
@@ -55,10 +54,3 @@ def some(names: Sequence[str]) -> str:
     """The first few, for a line of text."""
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(names[:3]) + more
-
-
-def is_local(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host in ("", "localhost")

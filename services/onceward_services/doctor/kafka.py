@@ -10,20 +10,13 @@ from aiokafka.errors import GroupAuthorizationFailedError, GroupCoordinatorNotAv
 
 from onceward import kafka
 from onceward.deployment import KafkaSettings
+from onceward.hosts import is_loopback
 from onceward.kafka_login import why_refused
 from onceward.topics import Topics
 from onceward_schemas import envelope
 from onceward_schemas.replies import Replies
 from onceward_services.access import Acl, acls_of
-from onceward_services.doctor.checks import (
-    Check,
-    Status,
-    check_clock,
-    is_local,
-    skew,
-    some,
-    verdict,
-)
+from onceward_services.doctor.checks import Check, Status, check_clock, skew, some, verdict
 from onceward_services.doctor.topics import Found, check_topics
 from onceward_services.home import Home, SetupError
 from onceward_services.provisioning import required_topics, wrong_partitions
@@ -46,7 +39,7 @@ async def check_kafka(home: Home, role: str) -> list[Check]:
 
 def _check_transport(settings: KafkaSettings) -> list[Check]:
     hosts = [server.strip().rpartition(":")[0] for server in settings.bootstrap_servers.split(",")]
-    is_private = settings.tls or all(map(is_local, hosts))
+    is_private = settings.tls or all(map(is_loopback, hosts))
     warning = "Actions and results cross the network to Kafka in the clear. Set kafka.tls = true."
     well = f"Connected to {settings.bootstrap_servers}{' over TLS' if settings.tls else ''}."
     return verdict("kafka", well, warnings=[] if is_private else [warning])

@@ -1,6 +1,8 @@
 """Checks a role's secrets: that they are there, pinned, and closed to other users."""
 
+import re
 import stat
+import tomllib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -25,6 +27,12 @@ def check_keys(home: Home, role: str) -> list[Check]:
                 home.adapter_key(adapter)
     except SetupError as error:
         failures.append(str(error))
+    trusted = home.settings.trust.signing_ledger_keys(datetime.now(UTC))
+    if not trusted and not failures and role != "reader":
+        failures.append(
+            "No live key is pinned under [[trust.ledger]], so every answer and offer would be "
+            "dropped. Copy the writers' pins."
+        )
     well = f"The {role} has what it needs."
     return [
         *verdict("keys", well, failures=failures, warnings=warnings),
@@ -75,4 +83,14 @@ def _secret_files(home: Home, role: str) -> list[Path]:
         others.append(settings.postgres.password_file)
     if role == "dashboard":
         others.append(settings.dashboard.detector_capability)
+    if _holds_a_password(home.settings_file):
+        files.append(home.settings_file)
     return files + [home.path / file for file in others if file]
+
+
+def _holds_a_password(settings_file: Path) -> bool:
+    """The file itself is read, since the settings also hold what came from variables."""
+    written = tomllib.loads(settings_file.read_text("utf-8-sig"))
+    postgres, sasl = written.get("postgres", {}), written.get("kafka", {}).get("sasl", {})
+    is_in_dsn = re.search(r"://[^/@]*:[^/@]*@|[?&]password=", postgres.get("dsn", ""))
+    return bool(is_in_dsn) or "password" in postgres or "password" in sasl

@@ -7,18 +7,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
 
+from onceward.hosts import is_loopback
 from onceward_ledger.store import grants
 from onceward_ledger.store.database import SESSION, UNAVAILABLE, Connection, Database, WrongDatabase
 from onceward_ledger.store.migrate import MIGRATIONS, check_ledger, schema_version
-from onceward_services.doctor.checks import (
-    Check,
-    Status,
-    check_clock,
-    is_local,
-    skew,
-    some,
-    verdict,
-)
+from onceward_services.doctor.checks import Check, Status, check_clock, skew, some, verdict
 from onceward_services.home import Home, SetupError
 
 FAULTS = (*UNAVAILABLE, ValueError)
@@ -103,7 +96,7 @@ def _check_transport(dsn: str) -> list[Check]:
     if mode in ("verify-full", "verify-ca"):
         return verdict("postgres", "Connected to the primary over TLS.")
     warning = "Nothing verifies who Postgres is. Add sslmode=verify-full to postgres.dsn."
-    warnings = [] if is_local(parts.hostname or "") else [warning]
+    warnings = [] if not parts.hostname or is_loopback(parts.hostname) else [warning]
     return verdict("postgres", "Connected to the primary.", warnings=warnings)
 
 

@@ -40,7 +40,14 @@ def check_topics(topics: Sequence[Found], brokers: int) -> list[Check]:
     def is_short_of_replicas(topic: Found) -> bool:
         return any(partition.in_sync < partition.replicas for partition in topic.partitions)
 
+    unreported = sorted(
+        {name for t in topics for name in t.spec.config if t.config.get(name) is None}
+    )
+    unchecked = f"Kafka doesn't report {some(unreported)}. Check by hand against `onceward topics`."
     return [
+        *verdict(
+            "topic settings", "Kafka reports them all.", warnings=[unchecked] if unreported else []
+        ),
         *verdict(
             "retention",
             "The record is kept for ever.",
@@ -80,6 +87,15 @@ def check_topics(topics: Sequence[Found], brokers: int) -> list[Check]:
                 lambda t: t.differs("unclean.leader.election.enable"),
                 "A lagging replica could take over {} and lose what was acknowledged. Set "
                 "unclean.leader.election.enable=false.",
+            ),
+        ),
+        *verdict(
+            "compression",
+            "The brokers store each batch uncompressed.",
+            warnings=where(
+                lambda t: t.differs("compression.type"),
+                "A small batch on {} could swell to fill a reader's memory. Set "
+                "compression.type=uncompressed.",
             ),
         ),
         *verdict(
