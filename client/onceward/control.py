@@ -37,13 +37,15 @@ def sign(
     return command.signed(prove)
 
 
-def freezing(domains: Sequence[str], reason: str) -> Freeze:
-    """One spelling for one freeze, so that a retry matches in whatever order it names domains."""
+def domain_names(domains: Sequence[str]) -> tuple[str, ...]:
+    """One spelling, so that a retry or a restore matches a freeze in any order and case."""
     names = [domains] if isinstance(domains, str) else domains
+    return tuple(sorted({name.strip().lower() for name in names}))
+
+
+def freezing(domains: Sequence[str], reason: str) -> Freeze:
     with explained():
-        return Freeze(
-            domains=tuple(sorted({name.strip().lower() for name in names})), reason=reason
-        )
+        return Freeze(domains=domain_names(domains), reason=reason)
 
 
 def accepted(command: ControlCommand, reply: ControlReply) -> ControlReply:

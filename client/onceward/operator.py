@@ -43,6 +43,7 @@ class AsyncOperator(AsyncReader):
 
     async def restore(self, domains: Sequence[str] = (), *, reason: str = "") -> ControlReply:
         """Lift the freeze that stands now. The reply's `domains` are those that it lifted."""
+        domains = control.domain_names(domains)
         found = await self._send(ListDomains())
         known = {domain.name: domain for domain in found.domains}
         for name in domains:
@@ -101,7 +102,10 @@ class AsyncOperator(AsyncReader):
         *,
         reason: str = "",
     ) -> ControlReply:
-        """Add to the current window of a limit. With one limit, `period` may be left out."""
+        """Add to the current window of a limit. With one limit, `period` may be left out.
+
+        Each call adds again. After `NoAnswer`, read the `allowance` before you repeat it.
+        """
         seen = await self.allowance(target)
         limits = seen.terms.limits
         if period is None and len(limits) == 1:

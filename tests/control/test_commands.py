@@ -9,11 +9,13 @@ import pytest
 import tomlkit
 from rich.cells import cell_len
 
-from onceward import Invalid
+from onceward import Invalid, NoAnswer
 from onceward.blocking_operator import Operator
 from onceward_schemas.keys import new_secret
 from onceward_services.cli.action_view import action_lines
+from onceward_services.cli.allowances import grant
 from onceward_services.cli.listing import show_rows
+from onceward_services.cli.output import Failure
 from tests.control.helpers import child_of, detector, entered
 from tests.support.provider import Drop
 from tests.support.system import PAYMENT, payment
@@ -75,6 +77,49 @@ async def test_an_agent_is_stopped_by_its_name_its_id_or_its_file(system, oncewa
 
     assert "revoked already" in (await onceward("revoke", "buyer-2")).out
     assert "Can't read missing.json" in (await onceward("revoke", "missing.json", status=2)).err
+
+
+async def test_a_direct_revocation_names_who_can_still_spend(system, onceward, tmp_path):
+    root = await system.issue(name="depot")
+    child = await child_of(system, root, "300", tmp_path / "shift.json", revocation="direct")
+    await child_of(system, child, "30", tmp_path / "runner.json")
+
+    direct = await onceward("revoke", "depot/shift", "--json")
+    cascade = await onceward("revoke", "depot")
+
+    assert direct.json["changed"]
+    assert "can still spend: 'depot/shift/runner'" in direct.err
+    assert f"allowance revoke capability:{child.capability_id}" in direct.err
+    assert cascade.err == ""
+
+
+async def test_restoring_one_domain_as_typed_says_what_stays_frozen(operator, onceward):
+    await operator.freeze()
+
+    restored = await onceward("restore", "HTTP")
+
+    assert "Restored http." in restored.out
+    assert "Still frozen: * (delegation" in restored.err
+
+
+async def test_a_mistyped_id_or_team_has_no_allowance_to_show(system, operator, onceward):
+    await operator.set_allowance("team:planned", daily="5 USD")
+
+    await onceward("allowance", "show", "cap_" + "0" * 24, status=2)
+    await onceward("allowance", "show", "team:plannde", status=2)
+    assert "5.00 USD left" in (await onceward("allowance", "show", "team:planned")).out
+
+
+def test_a_grant_that_got_no_answer_is_not_called_safe_to_repeat(system, monkeypatch):
+    def lost(*_, **__):
+        raise NoAnswer(system.home.deployment())
+
+    monkeypatch.setenv("ONCEWARD_HOME", str(system.home.path))
+    monkeypatch.setattr(Operator, "grant", lost)
+
+    with pytest.raises(Failure, match="a second would add again") as failure:
+        grant("office", "25")
+    assert failure.value.status == 4
 
 
 async def test_an_allowance_is_set_shown_granted_and_revoked(system, onceward):

@@ -86,7 +86,10 @@ def show(
 
     with operating.operator(key) as operator:
         if target is not None:
-            _show_one(operator.allowance(operating.target(target)), target, as_json=as_json)
+            one = operator.allowance(operating.target(target))
+            if not one.version:
+                operating.check_name(operator, target)
+            _show_one(one, target, as_json=as_json)
             return
         found = list(operator.allowances())
         if as_json:
@@ -118,9 +121,22 @@ def grant(
     key: KeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add to this day's, week's or month's limit. It refunds nothing."""
+    """Add to this day's, week's or month's limit. It refunds nothing.
+
+    Each run adds the amount again.
+    """
+    from onceward import NoAnswer
+
     with operating.operator(key) as operator:
-        reply = operator.grant(operating.target(target), amount, period, reason=reason)
+        try:
+            reply = operator.grant(operating.target(target), amount, period, reason=reason)
+        except NoAnswer:
+            raise output.Failure(
+                Code.NO_ANSWER,
+                "The ledger didn't answer. The grant may have applied, or may within ten minutes, "
+                "and a second would add again. See `onceward allowance show` before you repeat it.",
+                output.Status.UNKNOWN,
+            ) from None
     _show_one(reply.allowances[0], target, as_json=as_json)
 
 

@@ -64,7 +64,7 @@ def approve(
 ) -> None:
     """Sign one operation's exact action, so that it may run.
 
-    On a terminal, with no --digest, it shows the action and asks first.
+    On a terminal, with no --digest or --json, it shows the action and asks first.
     """
     with operating.operator(key, "approver") as operator:
         view = _waiting(operator, operation_id, capability, digest)

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from onceward_schemas.wording import listed
 from onceward_services.cli import operating, output, typed
 from onceward_services.cli.operating import KeyOption, ReasonOption, TargetArgument
 from onceward_services.cli.output import JsonOption, examples
 
 if TYPE_CHECKING:
+    from onceward.blocking_operator import Operator
     from onceward_schemas.control import Domain
 
 app = typer.Typer()
@@ -103,6 +105,10 @@ def restore(
     """Lift a freeze. What was reserved before it stays stopped."""
     with operating.operator(key) as operator:
         reply = operator.restore(domains or (), reason=reason)
+        frozen = [domain for domain in operator.domains() if domain.frozen] if domains else []
+    if frozen:
+        still = ", ".join(map(_label, frozen))
+        output.say(f"Still frozen: {still}. `onceward restore` lifts all.", "yellow")
     if reply.domains:
         message = f"Restored {_names(reply.domains) if domains else 'everything'}."
     else:
@@ -116,8 +122,6 @@ def restore(
 @app.command(epilog=examples("onceward domains"))
 def domains(key: KeyOption = None, as_json: JsonOption = False) -> None:
     """List the admission domains, and which are frozen."""
-    from onceward_schemas.control import EVERY_DOMAIN
-
     with operating.operator(key) as operator:
         found = operator.domains()
     if as_json:
@@ -127,7 +131,7 @@ def domains(key: KeyOption = None, as_json: JsonOption = False) -> None:
         ["domain", "state", "epoch"],
         (
             [
-                "* (delegation, and new domains)" if domain.name == EVERY_DOMAIN else domain.name,
+                _label(domain),
                 output.styled("frozen", "red") if domain.frozen else "active",
                 domain.epoch,
             ]
@@ -152,8 +156,10 @@ def revoke(
     To pause instead, use `suspend`.
     """
     with operating.operator(key) as operator:
-        reply = operator.revoke(operating.target(target), reason=reason)
-    operating.show_stop(reply, f"Revoked {target}.", as_json=as_json)
+        which = operator.identify(operating.target(target))
+        reply = operator.revoke(which, reason=reason)
+        operating.show_stop(reply, f"Revoked {target}.", as_json=as_json)
+        _warn_of_survivors(operator, which)
 
 
 @app.command(epilog=examples("onceward suspend buyer-7", "onceward suspend team:purchasing"))
@@ -189,6 +195,28 @@ def resume(
         output.show_json(operating.change_json(reply, message))
     else:
         output.show(message)
+
+
+def _warn_of_survivors(operator: "Operator", revoked: str) -> None:
+    """Whoever revokes in a hurry may not know that the capability's mode is `direct`."""
+    from onceward import NoAnswer, Refused
+
+    try:
+        live = [view.name for view in operator.capabilities(revoked) if not view.stopped]
+    except (NoAnswer, Refused):  # the revocation stands, and its key need not be able to read
+        return
+    if live:
+        output.say(
+            f"Its revocation mode is direct, so these can still spend: {listed(live)}. "
+            f"To stop them too, run: onceward allowance revoke {revoked}",
+            "yellow",
+        )
+
+
+def _label(domain: "Domain") -> str:
+    from onceward_schemas.control import EVERY_DOMAIN
+
+    return "* (delegation, and new domains)" if domain.name == EVERY_DOMAIN else domain.name
 
 
 def _names(domains: Sequence["Domain"]) -> str:

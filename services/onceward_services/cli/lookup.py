@@ -17,7 +17,6 @@ from onceward_services.cli.operation_view import effect_cell
 from onceward_services.cli.output import JsonOption, Status, examples
 
 if TYPE_CHECKING:
-    from onceward.blocking_operator import Operator
     from onceward_schemas.replies import CapabilityView
 
 app = typer.Typer()
@@ -36,7 +35,7 @@ def capabilities(
     with operating.operator(key) as operator:
         found = list(operator.capabilities(operating.optional_target(target)))
         if not found:
-            _check_name(operator, target)
+            operating.check_name(operator, target)
     if as_json:
         output.show_json([view.plain() for _, view in _tree(found)])
     elif not found:
@@ -88,7 +87,7 @@ def ops(
         found = list(itertools.islice(listing, limit or (None if as_json else SCREENFUL)))
         is_more = next(listing, None) is not None
         if not found:
-            _check_name(operator, target)
+            operating.check_name(operator, target)
     if as_json:
         output.show_json([operating.operation_json(view) for view in found])
     elif not found:
@@ -221,12 +220,6 @@ def deployment(as_json: JsonOption = False) -> None:
 
 def _word(text: str) -> str:
     return "_".join(text.lower().replace("-", " ").split())
-
-
-def _check_name(operator: "Operator", target: str | None) -> None:
-    """A mistyped name must not pass for an agent that has done nothing."""
-    if target is not None and not any(operator.capabilities(operating.target(target))):
-        raise Invalid(Code.UNKNOWN_NAME, f"No capability or team goes by {target}.")
 
 
 def _tree(views: Sequence["CapabilityView"]) -> Iterator[tuple[int, "CapabilityView"]]:

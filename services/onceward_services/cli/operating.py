@@ -78,6 +78,12 @@ def optional_target(text: str | None) -> "Target | None":
     return None if text is None else target(text)
 
 
+def check_name(operator: "Operator", text: str | None) -> None:
+    """A mistyped name must not pass for an agent that has done nothing, or has no limits."""
+    if text is not None and not any(operator.capabilities(target(text))):
+        raise Invalid(Code.UNKNOWN_NAME, f"No capability or team goes by {text}.")
+
+
 def one_operation(found: list["OperationView"], named: str | None, if_none: str) -> "OperationView":
     """The operation that an id means. Ids are each capability's own, so several may share one."""
     # A capability also stands for its descendants, but naming it must single its own one out.
