@@ -174,7 +174,7 @@ class Connection:
             # News of an operation counts only after the answer to our own command, whose nonce
             # shows that it is fresh. From there on revisions only rise.
             for asker in self._commands.get(reply.command or "", ()):
-                if asker.latest is None and not _was_shed(reply):
+                if asker.latest is None:
                     self._end_turn(asker)
                     self._take(asker, reply)
                     if reply.operation:
@@ -212,11 +212,6 @@ class Connection:
         self._commands.remove(name, waiter)
         if waiter.latest and (operation := waiter.latest.operation):
             self._operations.remove(operation.key, waiter)
-
-
-def _was_shed(reply: Reply) -> bool:
-    """Then it wasn't even read, and the next resend will do."""
-    return reply.refusal is not None and reply.refusal.code == Code.OVERLOADED
 
 
 def _bounded(data: bytes) -> bytes:

@@ -181,6 +181,10 @@ def _name(wish: Wish, out: PathLike | None) -> str:
     name = wish.name or (as_text(Path(out).stem, 100) if out else "agent")
     if "/" in name:
         raise Invalid(Code.MALFORMED, "A name can't hold a /, which parts a child from its parent.")
+    if name.startswith(("team:", "capability:")):
+        raise Invalid(
+            Code.MALFORMED, "A name can't start with team: or capability:, as targets do."
+        )
     return name
 
 

@@ -22,7 +22,8 @@ function sign(role, value) {
   const pkcs8 = Buffer.from("302e020100300506032b657004220420", "hex"); // then the 32-byte seed
   const der = Buffer.concat([pkcs8, bytes(vectors.secrets[role])]);
   const key = crypto.createPrivateKey({ key: der, format: "der", type: "pkcs8" });
-  const signature = crypto.sign(null, Buffer.from(canonical(value)), key).toString("base64url");
+  const data = Buffer.isBuffer(value) ? value : Buffer.from(canonical(value));
+  const signature = crypto.sign(null, data, key).toString("base64url");
   return { public_key: key.export({ format: "jwk" }).x, signature };
 }
 
@@ -68,6 +69,14 @@ const { body } = JSON.parse(vectors.replies);
 const { public_key: key, signature } = sign("ledger", body);
 assert.equal(canonical({ body, key, signature }), vectors.replies);
 assert.equal(body.items[0].command, hash(vectors.commands.spend.message));
+
+const sha256 = (...parts) => crypto.createHash("sha256").update(Buffer.concat(parts)).digest();
+for (const event of vectors.events.map((text) => JSON.parse(text))) {
+  const join = (node, next) => sha256(Buffer.of(1), ...[node, bytes(next)].sort(Buffer.compare));
+  const root = event.path.reduce(join, sha256(Buffer.from(canonical(event.body))));
+  const covered = Buffer.concat([Buffer.from("ONCEWARD-ROOT-v1"), root]);
+  assert.equal(event.signature, sign("ledger", covered).signature);
+}
 
 const report = JSON.parse(vectors.report);
 const { capability_id, operation_id, nonce } = report.body.reservation;

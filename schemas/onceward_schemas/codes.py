@@ -31,7 +31,6 @@ class Code(StrEnum):
     WRONG_STATE_DOMAIN = auto()
     COMMAND_EXPIRED = auto()
     COMMAND_FAILED = auto()
-    OVERLOADED = auto()
     NO_ANSWER = auto()
     # Capabilities
     SIGNATURE_INVALID = auto()

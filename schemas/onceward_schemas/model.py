@@ -44,7 +44,8 @@ class Model(BaseModel):
     )
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        plain: dict[str, Any] = self.__pydantic_serializer__.to_python(self, mode="json")
+        return plain
 
     def encode(self) -> bytes:
         return canonical_without_floats(self.plain())
@@ -61,8 +62,10 @@ class Model(BaseModel):
         """Read bytes from the wire, which must be exactly what `encode` gives. Raises `Invalid`."""
         if len(data) > MAX_MESSAGE_BYTES:
             raise Invalid(Code.TOO_LARGE, f"A message may have {MAX_MESSAGE_BYTES} bytes at most.")
-        with explained():
-            model = cls.model_validate_json(data)
+        try:
+            model: Self = cls.__pydantic_validator__.validate_json(data)
+        except ValidationError as error:
+            raise explain(error) from None
         if model.encode() != data:
             parse_json(data)  # names a duplicate member, if that is the cause
             raise Invalid(

@@ -1,5 +1,6 @@
 """The bounded capability receipt (§4), and the authorization to issue it (§5)."""
 
+import functools
 import hmac
 from typing import Annotated, Literal, Self
 
@@ -18,6 +19,7 @@ HolderMethod = Literal["ed25519-operation-proof", "sha-256-preimage"]
 RevocationMode = Literal["direct", "cascade"]
 
 
+@functools.lru_cache(maxsize=8)
 def state_domain_digest(state_domain: str) -> str:
     return digest(canonical_without_floats({"state_domain": state_domain}))
 

@@ -114,14 +114,18 @@ def json_schema(message: Message) -> dict[str, Any]:
         model = create_model(
             f"Signed{model.__name__}",
             __base__=Model,
-            __doc__="The ledger's Ed25519 signature over the RFC 8785 bytes of `body`.",
+            __doc__="The ledger's Ed25519 signature over the RFC 8785 bytes of `body` or, "
+            "with a `path`, over the root of its hash tree.",
             body=(model, ...),
             key=(Bytes32, ...),
+            path=(tuple[Bytes32, ...], ...),
             signature=(Bytes64, ...),
         )
     schema = model.model_json_schema(
         ref_template="#/definitions/{model}", schema_generator=_WireSchema
     )
+    if message.is_from_ledger:
+        schema["required"].remove("path")
     definitions = schema.pop("$defs")
     dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
     return dialect | schema | {"definitions": definitions}

@@ -1,6 +1,7 @@
 """Signed examples for implementers in other languages. Ed25519 and HMAC make them repeatable."""
 
 import hashlib
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from onceward_schemas.canonical import canonical, digest, to_base64url
 from onceward_schemas.codes import Code, Refusal
 from onceward_schemas.commands import Body, Cancel, Command, Spend
 from onceward_schemas.control import ControlCommand, Freeze
+from onceward_schemas.events import BreakerMoved, Event
 from onceward_schemas.keys import SigningKey
 from onceward_schemas.money import Amount
 from onceward_schemas.proofs import key_prover
@@ -95,9 +97,30 @@ def signing_vectors() -> dict[str, Any]:
         "commands": {kind: _shown(command) for kind, command in commands.items()}
         | {"freeze": _shown(freeze)},
         "replies": envelope.sign(replies.encode(), SigningKey(_secret("ledger"))).decode(),
+        "events": [event.decode() for event in _events()],
         "report": Report.signed(withdrawal, "http", _secret("adapter")).encode().decode(),
         "partitions_of_12": {id: partition_of(id, 12) for id in ("cap_example", "a", "größe")},
     }
+
+
+def _events() -> Iterator[bytes]:
+    """Three that were made together, and so share a signature."""
+    bodies: list[bytes] = []
+    for number in (1, 2, 3):
+        moved = BreakerMoved(
+            id=f"brk_{number}", adapter="http", worker="a", is_open=number != 2, detail=""
+        )
+        event = Event(
+            state_domain=STATE_DOMAIN,
+            stream=0,
+            number=number,
+            previous=digest(bodies[-1]) if bodies else None,
+            at=NEW_YEAR,
+            control_seen=0,
+            body=moved,
+        )
+        bodies.append(event.encode())
+    return envelope.sign_together(bodies, SigningKey(_secret("ledger")))
 
 
 def _signed(body: Body) -> Command:

@@ -158,8 +158,8 @@ async def measure(stack, port, options):
     print(f"All had ended {time.monotonic() - stopped:.0f} s after the load stopped:")
     for state, code, count in rows:
         print(f"{count:>10}  {state} {code or ''}")
-    if shed := len(first) + len(load) - sum(row["count"] for row in rows):
-        print(f"{shed:>10}  shed unread, and so not recorded")
+    if missing := len(first) + len(load) - sum(row["count"] for row in rows):
+        raise SystemExit(f"{missing} commands were never recorded.")
 
 
 def main():

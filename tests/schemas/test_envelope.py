@@ -62,3 +62,26 @@ def test_bundles_are_bounded_and_keep_every_item_in_order(sizes, at_most, counts
 
     assert [len(bundle) for bundle in bundles] == counts
     assert [item for bundle in bundles for item in bundle] == items
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 7, 16, 17, 40])
+def test_messages_that_share_a_signature_each_verify_alone(count):
+    messages = [Replies(items=(Reply(result=f',"key":"{n}'),)) for n in range(count)]
+
+    signed = list(envelope.sign_together([message.encode() for message in messages], LEDGER))
+
+    assert [envelope.verify(each, PINNED, Replies) for each in signed] == messages
+    assert [rfc8785.dumps(json.loads(each)) for each in signed] == signed
+    assert len({json.loads(each)["signature"] for each in signed}) == -(-count // 16)
+
+
+def test_a_shared_signature_covers_no_other_body_or_path():
+    bodies = [Replies(items=(Reply(result=str(n)),)).encode() for n in range(4)]
+    first, second, *_ = envelope.sign_together(bodies, LEDGER)
+    members = json.loads(first)
+
+    for place in range(len(first)):
+        flipped = first[:place] + bytes([first[place] ^ 1]) + first[place + 1 :]
+        assert code_of(flipped) in (Code.SIGNATURE_INVALID, Code.MALFORMED)
+    for path in (members["path"][:1], members["path"][::-1], json.loads(second)["path"]):
+        assert code_of(rfc8785.dumps(members | {"path": path})) == Code.SIGNATURE_INVALID

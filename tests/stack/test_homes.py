@@ -184,7 +184,7 @@ def test_a_section_without_action_types_gets_its_adapters(stack, effects):
 @pytest.mark.parametrize(
     ("old", "new", "change"),
     [
-        ('currency="currency"', 'currency="USD"', "priced"),
+        ('amount="total", currency="currency"', 'unit="count:call"', "priced"),
         ('["requisition"]', "[]", "fenced"),
         ("requisition: str", "requisition: int", "fenced"),
     ],

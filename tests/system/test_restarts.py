@@ -1,6 +1,7 @@
 """Each process, and each server under it, may die at any time."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -108,3 +109,21 @@ async def test_a_spend_waits_for_a_worker_at_no_cost(system):
 
     assert (waiting.state, waiting.next, waiting.balance.consumed) == ("reserved", "wait", 0)
     assert (await budget.spend(PAYMENT, action)).state == "executed"
+
+
+async def test_commands_that_grew_old_give_way_to_fresh_ones_and_are_still_refused(start_system):
+    system = await start_system(limits={"command_age_seconds": 6})
+    budget, [writer] = await system.issue(), system.stack.services("writer")
+    await asyncio.to_thread(writer.stop)
+    ids = [f"old-{number}" for number in range(300)]
+    await asyncio.gather(*(budget.spend(PAYMENT, payment(), id=id, wait=2.5) for id in ids))
+    sent_by = time.time()
+    await eventually(lambda: time.time() > sent_by + 6)
+
+    await asyncio.to_thread(system.stack.up)
+    fresh = await budget.spend(PAYMENT, payment())
+
+    expired = "SELECT 1 FROM operations WHERE code = 'command_expired' HAVING count(*) = 300"
+    await eventually(lambda: system.sql(expired))
+    assert fresh.state == "executed"
+    assert len(system.provider.requests) == 1

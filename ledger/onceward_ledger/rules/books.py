@@ -65,6 +65,7 @@ class Books:
     control_seen: int
     relay_lag: timedelta = timedelta(0)
     out: Outgoing = field(default_factory=Outgoing)
+    _unsigned: list[tuple[int, int, bytes]] = field(default_factory=list)
 
     def domain(self, name: str) -> Domain:
         domains = self.rows.domains
@@ -75,7 +76,7 @@ class Books:
         return [allowances[name] for name in account.allowances if name in allowances]
 
     def append(self, stream: int, body: EventBody) -> None:
-        """Add an event to a stream's chain, and sign it."""
+        """Add an event to a stream's chain."""
         head = self.rows.heads[stream]
         event = Event(
             state_domain=self.policy.state_domain,
@@ -88,8 +89,16 @@ class Books:
         )
         data = event.encode()
         self.rows.heads[stream] = Head(event.number, digest(data))
-        signed = envelope.sign(data, self.policy.ledger_key)
-        self.out.journal.append(JournalRow(stream, event.number, signed))
+        self._unsigned.append((stream, event.number, data))
+
+    def close(self) -> None:
+        """Sign the events. Call it once the rules have had their say."""
+        signed = envelope.sign_together(
+            [data for *_, data in self._unsigned], self.policy.ledger_key
+        )
+        for (stream, number, _), event in zip(self._unsigned, signed, strict=True):
+            self.out.journal.append(JournalRow(stream, number, event))
+        self._unsigned.clear()
 
     def record(
         self,

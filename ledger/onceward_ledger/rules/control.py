@@ -34,6 +34,7 @@ def control_id(id: str) -> str:
 
 def apply(books: Books, order: Order, survey: Survey) -> None:
     books.out.control_replies.append(_answer(books, order, survey))
+    books.close()
 
 
 def authenticate(books: Books, order: Order) -> Refusal | None:

@@ -21,3 +21,4 @@ def decide(books: Books, requests: Iterable[Request]) -> None:
                 books.out.refused_reports.append(refusal)
         else:
             on_command(books, request)
+    books.close()

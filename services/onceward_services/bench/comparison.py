@@ -12,7 +12,7 @@ from onceward_services.bench.product import Product
 from onceward_services.bench.usage import Usage
 
 SPREAD = 1000
-AGENTS = 2048
+AGENTS = 1024
 """Operations that the SDK is given at once, when we look for its most."""
 
 CANDIDATES = [

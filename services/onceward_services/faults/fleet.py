@@ -184,7 +184,7 @@ class Fleet:
                 self._history.told.add(Told(key, answer.state, answer.effect))
                 if answer.awaits or answer.state not in ("reserved", "provider_entered"):
                     return answer
-            elif answer.code not in ("no_answer", "overloaded"):
+            elif answer.code != "no_answer":
                 self._history.breakdowns.append(f"{answer.operation_id} got {answer.code} alone.")
                 return answer
 

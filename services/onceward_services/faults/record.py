@@ -92,7 +92,7 @@ class Record:
             signed = value[len(b'{"body":') : value.rfind(b',"key":')]
             try:
                 envelope = orjson.loads(value)
-                self._key.verify(_decoded(envelope["signature"]), signed)
+                self._key.verify(_decoded(envelope["signature"]), _covered(signed, envelope))
             except (InvalidSignature, ValueError, KeyError):
                 self._object("P7", f"Stream {stream} has an unsigned record after {number}.")
                 continue
@@ -164,3 +164,13 @@ class Record:
 
 def _decoded(text: str) -> bytes:
     return base64.urlsafe_b64decode(text + "==")
+
+
+def _covered(body: bytes, envelope: Json) -> bytes:
+    """What the signature is over: the body, or the root that its path leads to."""
+    if "path" not in envelope:
+        return body
+    node = hashlib.sha256(body).digest()
+    for sibling in envelope["path"]:
+        node = hashlib.sha256(b"\x01" + b"".join(sorted([node, _decoded(sibling)]))).digest()
+    return b"ONCEWARD-ROOT-v1" + node

@@ -31,6 +31,14 @@ class Answers:
         self._partitions = policy.partitions
         self._work_partitions: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
+    def offer(self, out: Outgoing) -> None:
+        """An offer needn't wait for the record: the entry that it leads to does."""
+        for adapter, offers in _grouped(out.offers).items():
+            empty, topic = Offers(adapter=adapter), self._topics.work(adapter)
+            for bundle in envelope.sign_bundles(empty, offers, self._key, OFFERS_A_RECORD):
+                partition = next(self._work_partitions[adapter]) % self._partitions
+                self._outbox.post(TopicPartition(topic, partition), bundle)
+
     def send(self, out: Outgoing) -> None:
         """Call only once the outcome topics have acknowledged the events behind these."""
         addressed = (
@@ -41,11 +49,6 @@ class Answers:
         for to, entries in _grouped(addressed).items():
             for bundle in envelope.sign_bundles(Entries(), entries, self._key):
                 self._outbox.post(to, bundle)
-        for adapter, offers in _grouped(out.offers).items():
-            empty, topic = Offers(adapter=adapter), self._topics.work(adapter)
-            for bundle in envelope.sign_bundles(empty, offers, self._key, OFFERS_A_RECORD):
-                partition = next(self._work_partitions[adapter]) % self._partitions
-                self._outbox.post(TopicPartition(topic, partition), bundle)
         self.reply(out.replies)
         for reply in out.control_replies:
             self.reply_to_operator(reply)

@@ -66,8 +66,8 @@ async def _take_commands(
     writer: Writer, desk: Desk, inbox: Inbox, questions: Questions
 ) -> NoReturn:
     while True:
-        batch = await inbox.take()
-        for record in batch:
+        taken = await inbox.take()
+        for record in taken.records:
             try:
                 read = intake.read_control(record.value or b"", datetime.now(UTC), writer.policy)
                 if isinstance(read, Order):
@@ -77,7 +77,7 @@ async def _take_commands(
                     questions.put_nowait((read, record))
             except Exception as error:
                 _refuse(desk, record, error)
-        inbox.mark_applied(batch)
+        inbox.mark_applied(taken)
 
 
 async def _answer_questions(

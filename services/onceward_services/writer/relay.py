@@ -35,6 +35,7 @@ class Relay:
 
     async def submit(self, books: Books) -> None:
         """Take a committed batch. It blocks while the outcome topics are behind."""
+        self._answers.offer(books.out)
         self._waiting_since.append(time.monotonic())
         await self._batches.put(books)
 

@@ -13,19 +13,20 @@ from onceward.topics import partition_of
 from onceward_ledger import intake
 from onceward_ledger.requests import Commanded, Request
 from onceward_schemas.canonical import digest
-from onceward_schemas.codes import Code, Invalid, Refusal
+from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.replies import Reply
 from onceward_services import metrics
 from onceward_services.logs import log
+from onceward_services.writer.backlog import Backlog, Commands
 from onceward_services.writer.faults import FAILED, is_outage, refusal_for
-from onceward_services.writer.inbox import Inbox, Source, appended_at
+from onceward_services.writer.inbox import Inbox, Source, Taken, appended_at
 from onceward_services.writer.measures import count_batch, measure_exposure
 from onceward_services.writer.tenure import Desk, Tenure, Writer
 from onceward_services.writer.timers import run_timers
 
-READ_AT_ONCE = 32
-FLOOD = 100_000
-OVERLOADED = Refusal(Code.OVERLOADED, "The ledger is too far behind to read this. Send it again.")
+PARTS_A_BATCH = 8
+
+Read = asyncio.Queue[tuple[Taken, list[Request]]]
 
 
 async def serve_spending(tenure: Tenure) -> None:
@@ -37,53 +38,58 @@ async def serve_spending(tenure: Tenure) -> None:
         tenure.open(streams) as desk,
     ):
         # Reports come first, so that a backlog of new work never starves work under way.
-        reports = Source(consumer, [TopicPartition(topic, stream) for stream in streams])
-        consumer.assign(reports.partitions)
-        inbox = Inbox(reports, Source(tenure.consumer, tenure.partitions))
+        partitions = [TopicPartition(topic, stream) for stream in streams]
+        consumer.assign(partitions)
+        reports = Source(consumer, partitions)
+        backlog = Backlog(writer.settings.kafka, tenure.partitions)
+        fresh_seconds = writer.policy.limits.command_age_seconds / 2
+        commands = Commands(tenure.consumer, tenure.partitions, backlog, fresh_seconds)
+        inbox = Inbox(reports, commands, backlog)
+        read = Read(PARTS_A_BATCH)
         metrics.RELAY_LAG.set_function(lambda: desk.relay.lag().total_seconds())
         await tenure.serve(
             desk,
             inbox,
-            partial(_decide_batches, writer, desk, inbox),
+            partial(_read_ahead, writer, desk, inbox, read),
+            partial(_decide_batches, desk, inbox, read),
             partial(measure_exposure, writer.database, streams),
             partial(
                 run_timers,
                 schedule,
                 streams,
                 partial(_apply, desk),
-                partial(inbox.catch_up, reports),
+                reports.catch_up,
             ),
         )
 
 
-async def _decide_batches(writer: Writer, desk: Desk, inbox: Inbox) -> NoReturn:
+async def _read_ahead(writer: Writer, desk: Desk, inbox: Inbox, read: Read) -> NoReturn:
+    """Check the next batch's signatures while Postgres works on this one."""
     while True:
-        batch = await inbox.take()
-        metrics.QUEUE_LAG.set(time.time() - min(record.timestamp for record in batch) / 1000)
-        requests: list[Request] = []
-        for start in range(0, len(batch), READ_AT_ONCE):
-            if start:
-                await asyncio.sleep(0)  # the control lane and the relay share this thread
-            requests += _read(writer, desk, inbox, batch[start : start + READ_AT_ONCE])
-        if requests:
+        taken = await inbox.take()
+        await read.put((taken, _read(writer, desk, taken.records)))
+        await asyncio.sleep(0)  # the transaction, the relay and the control lane share this thread
+
+
+async def _decide_batches(desk: Desk, inbox: Inbox, read: Read) -> NoReturn:
+    while True:
+        parts = [await read.get(), *(read.get_nowait() for _ in range(read.qsize()))]
+        oldest = min(taken.records[0].timestamp for taken, _ in parts)
+        metrics.QUEUE_LAG.set(time.time() - oldest / 1000)
+        if requests := [request for _, requests in parts for request in requests]:
             await _apply(desk, requests)
-        inbox.mark_applied(batch)
+        for taken, _ in parts:
+            inbox.mark_applied(taken)
         metrics.QUEUE_LAG.set(0)
 
 
-def _read(
-    writer: Writer, desk: Desk, inbox: Inbox, batch: Sequence[ConsumerRecord]
-) -> list[Request]:
+def _read(writer: Writer, desk: Desk, batch: Sequence[ConsumerRecord]) -> list[Request]:
     """The records that parse and are authentic. The others are refused here."""
     requests: list[Request] = []
     refusals = []
     reports = writer.topics.reports
     for record in batch:
         data, stream = record.value or b"", record.partition
-        if record.topic != reports and _must_shed(writer, inbox, record):
-            metrics.REFUSED_MESSAGES.labels(record.topic, OVERLOADED.code).inc()
-            refusals.append((stream, Reply(command=digest(data), refusal=OVERLOADED)))
-            continue
         try:
             if record.topic == reports:
                 requests.append(
@@ -99,12 +105,6 @@ def _read(
                 refusals.append((stream, Reply(command=digest(data), refusal=refusal)))
     desk.answers.reply(refusals)
     return requests
-
-
-def _must_shed(writer: Writer, inbox: Inbox, record: ConsumerRecord) -> bool:
-    """Even a recorded refusal costs a signature check. A flood would leave no time to work."""
-    age = time.time() - record.timestamp / 1000
-    return age > writer.policy.limits.command_age_seconds and inbox.behind(record) > FLOOD
 
 
 def _check_partition(capability_id: str, stream: int, partitions: int) -> None:
