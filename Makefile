@@ -18,7 +18,7 @@ demo: setup
 
 test: lint setup
 	@sh scripts/install_test_programs.sh
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster -s tests/deploying/test_cluster.py
