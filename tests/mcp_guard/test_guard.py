@@ -138,7 +138,8 @@ async def test_what_the_model_sees_and_what_the_server_gets(shop, operator):
             ("pay", {"amount": 100.01}, "only 100.00 EUR remains"),
         ]:
             refused = text(await client.call_tool(tool, arguments))
-            assert refused.startswith("Nothing was sent or charged.")
+            by_ledger = "remains" in why
+            assert ("Nothing was sent or charged." if by_ledger else "sent nothing") in refused
             assert why in refused
         assert shop.calls == []
 

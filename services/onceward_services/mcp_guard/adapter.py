@@ -65,7 +65,9 @@ class ToolAdapter(Adapter[Request | None]):
 
     async def lookup(self, action: dict[str, Any], call: Call) -> Confirmed | None:
         """Settles a call whose guard died between keeping the result and reporting it."""
+        if action["action_type"] == TALLY.name:
+            return Confirmed()  # its entry is all of its effect
         result = self._calls.result(call.operation_id)
-        if action["action_type"] == TALLY.name or result is None or result.get("isError"):
+        if result is None or result.get("isError"):
             return None
         return Confirmed(result=result)

@@ -34,7 +34,9 @@ def of_status(standing: Standing) -> types.CallToolResult:
 
 
 def not_sent(why: str) -> types.CallToolResult:
-    return text_result(f"Nothing was sent or charged. {why}", is_error=True)
+    """For a call that the ledger wasn't asked about. It may repeat one whose effect is unknown."""
+    known = "This attempt sent nothing. If you made the same call before, it may have happened."
+    return text_result(f"{why} {known}", is_error=True)
 
 
 def _own_result(standing: Standing) -> types.CallToolResult | None:

@@ -82,6 +82,8 @@ class Guard:
             if name in self._terms.guarded and name in self._upstream.tools:
                 return await self._run(self._upstream.tools[name], arguments)
         except (Invalid, SetupError) as error:
+            if name in (tools.BALANCE.name, tools.OPERATION.name):
+                return text_result(str(error), is_error=True)
             return results.not_sent(str(error))
         except (NoAnswer, Refused) as error:
             return text_result(str(error), is_error=True)

@@ -14,6 +14,7 @@ from onceward_services.home import SetupError
 from onceward_services.lifecycle import first_cause
 
 START_SECONDS = 120
+LIST_SECONDS = 20
 MAX_TOOL_PAGES = 1000
 
 
@@ -36,25 +37,30 @@ class Upstream:
 
     async def reach(self) -> Client:
         """A client whose server has just listed its tools. Raises `SetupError`."""
-        async with self._turn:
-            try:
-                if self._client:
-                    with suppress(ConnectionClosedError):
-                        return await self._list_tools(self._client)
-                await self.aclose()
-                started = asyncio.Future[Client]()
-                self._holder = asyncio.create_task(self._hold(started))
-                async with asyncio.timeout(START_SECONDS):
-                    self._client = await started
-                    return await self._list_tools(self._client)
-            except Exception as error:
-                raise SetupError(self._explain(first_cause(error))) from None
+        try:
+            if client := self._client:
+                # One that is slow is left running: it may be busy with a call that has entered.
+                with suppress(ConnectionClosedError):
+                    async with asyncio.timeout(LIST_SECONDS):
+                        return await self._list_tools(client)
+            async with asyncio.timeout(START_SECONDS), self._turn:
+                if self._client is None or self._client is client:
+                    self._client = await self._start()
+                return self._client
+        except Exception as error:
+            raise SetupError(self._explain(first_cause(error))) from None
 
     async def aclose(self) -> None:
         holder, self._holder, self._client = self._holder, None, None
         if holder:
             holder.cancel()
             await asyncio.wait([holder])
+
+    async def _start(self) -> Client:
+        await self.aclose()
+        started = asyncio.Future[Client]()
+        self._holder = asyncio.create_task(self._hold(started))
+        return await self._list_tools(await started)
 
     async def _hold(self, started: asyncio.Future[Client]) -> None:
         """The SDK's client must be left by the task that entered it."""
@@ -82,7 +88,7 @@ class Upstream:
         server = f"The MCP server {shown(self._parameters.command)}"
         match cause:
             case TimeoutError():
-                return f"{server} didn't answer in {START_SECONDS} s."
+                return f"{server} didn't list its tools in time. It may be busy or hung."
             case OSError():
                 return f"{server} can't be run: {cause.strerror}."
             case ConnectionClosedError():
