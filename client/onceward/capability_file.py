@@ -2,13 +2,13 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import IO, Literal, Self
 
 from pydantic import Field, ValidationError
 
 from onceward.deployment import Deployment
+from onceward.private_file import save_private
 from onceward_schemas.canonical import parse_json
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.commands import Delegate
@@ -85,29 +85,10 @@ class CapabilityFile(Model):
     def create(self, path: PathLike) -> None:
         """Write a new file that only its owner can read. It never overwrites a key."""
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            save_private(self, Path(path), replace=False)
         except OSError as error:
             raise Invalid(Code.MALFORMED, f"Can't create {path}: {error.strerror}.") from None
-        with os.fdopen(descriptor, "w") as file:
-            self._write(file)
-        _sync_folder(path)
 
     def replace(self, path: PathLike) -> None:
         """Whatever happens meanwhile, the path holds the old file or the new one."""
-        with tempfile.NamedTemporaryFile("w", dir=Path(path).parent, delete=False) as file:
-            self._write(file)
-        Path(file.name).replace(path)
-        _sync_folder(path)
-
-    def _write(self, file: IO[str]) -> None:
-        file.write(json.dumps(self.plain(), indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync_folder(path: PathLike) -> None:
-    folder = os.open(Path(path).parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        save_private(self, Path(path), replace=True)

@@ -1,15 +1,13 @@
 """A gateway's address and a token for it. Whoever can read the token can spend its budget."""
 
-import json
-import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field
 
 from onceward.capability_file import PathLike, read_json
+from onceward.private_file import save_private
 from onceward_schemas.canonical import from_base64url, to_base64url
 from onceward_schemas.codes import Code, Invalid
 from onceward_schemas.model import Digest, Model, explained
@@ -62,22 +60,7 @@ class TokenFile(Model):
 
     def save(self, path: PathLike, *, replace: bool) -> None:
         """At mode 0600, whole or not at all. Raises `Invalid`."""
-        folder = Path(path).parent
         try:
-            with tempfile.TemporaryDirectory(dir=folder) as drafts:
-                draft = Path(drafts, "draft")
-                draft.touch(0o600)
-                draft.write_text(json.dumps(self.plain(), indent=2) + "\n")
-                _sync(draft)
-                (os.replace if replace else os.link)(draft, path)
-            _sync(folder)
+            save_private(self, Path(path), replace=replace)
         except OSError as error:
             raise Invalid(Code.MALFORMED, f"Can't write {path}: {error.strerror}.") from None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
