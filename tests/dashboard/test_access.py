@@ -11,6 +11,7 @@ import pytest_asyncio
 
 from onceward_schemas.keys import SigningKey, new_secret
 from onceward_services.dashboard import login
+from onceward_services.dashboard.alerts.webhook import webhook_key
 from onceward_services.dashboard.projections.index import Index
 from onceward_services.dashboard.service import serve
 from onceward_services.dashboard.web.actions import Actions
@@ -128,6 +129,21 @@ async def test_it_is_read_only_without_an_operators_key(home):
         assert (await api.get("status"))["may"] == []
         assert (await api.act("freeze")).status_code == 403
         assert (await api.act("approve", capability_id="a", operation_id="b")).status_code == 403
+
+
+def test_its_keys_may_come_from_variables(make_home, monkeypatch):
+    home = make_home()
+    for role in ("operator", "approver"):
+        monkeypatch.setenv(f"ONCEWARD_KEY_{role.upper()}", home.secret(role))
+        home.key_file(role).unlink()
+    assert {"freeze", "approve"} <= Actions(home, Index.of(home), None).keys.keys()
+
+    monkeypatch.setenv("ONCEWARD_KEY_WEBHOOK", "whsec_" + "A" * 32)
+    webhook_key(home)
+    assert not home.key_file("webhook").exists()
+    monkeypatch.setenv("ONCEWARD_KEY_WEBHOOK", "short")
+    with pytest.raises(SetupError, match="ONCEWARD_KEY_WEBHOOK"):
+        webhook_key(home)
 
 
 def test_it_offers_only_what_its_keys_may_do(make_home):

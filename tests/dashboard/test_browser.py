@@ -8,6 +8,8 @@ import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from onceward import AsyncBudget
+from onceward_schemas import envelope
+from onceward_schemas.keys import SigningKey
 from onceward_services.dashboard.login import login_link
 from onceward_services.stack.service import Service
 from tests.dashboard.helpers import ENABLED, operator_of
@@ -194,6 +196,16 @@ async def test_a_used_link_says_so_and_shows_nothing(system, browser):
     assert "login" not in first.url
     await press(first, "Log out")
     await expect(first.get_by_text("Log in from your terminal")).to_be_visible()
+
+
+async def test_an_unpinned_key_puts_the_page_in_doubt_until_the_next_good_event(system, page):
+    unpinned = envelope.sign(b"{}", SigningKey.generate())
+    await system.produce(system.topics.control_outcomes, 0, unpinned)
+
+    await expect(page.get_by_text("These figures may be stale.")).to_be_visible()
+    await expect(page.get_by_text("Live", exact=True)).to_be_hidden()
+    await operator_of(system).set_allowance("team:later", daily="5 USD")
+    await expect(page.get_by_text("Live", exact=True)).to_be_visible()
 
 
 async def test_the_page_says_that_it_is_stale_when_its_server_stops(system, page):

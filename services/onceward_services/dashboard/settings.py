@@ -1,12 +1,12 @@
 """The `[dashboard]` section of the settings."""
 
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from onceward.hosts import is_loopback
 from onceward_schemas.model import Slug
 from onceward_schemas.money import Amount
 from onceward_services.sections import Port, Section, WebSection
@@ -15,18 +15,11 @@ Seconds = Annotated[int, Field(ge=1, le=31 * 86_400)]
 TypedAmount = Annotated[Amount, BeforeValidator(lambda typed: Amount.parse(str(typed)))]
 
 
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _private_url(url: str) -> str:
     url = url.strip()
     parts = urlsplit(url)
     is_private = parts.scheme == "https" or (
-        parts.scheme == "http" and _is_loopback(parts.hostname)
+        parts.scheme == "http" and is_loopback(parts.hostname or "")
     )
     if not (is_private and parts.hostname and parts.port != 0 and url.isprintable()):
         raise ValueError("write an https:// URL; plain http:// is for loopback only")
@@ -88,7 +81,7 @@ class DashboardSettings(WebSection):
     @property
     def origins(self) -> list[str]:
         """The only addresses that it answers to. Links use the first."""
-        own = [self.host] if _is_loopback(self.host) else []
+        own = [self.host] if is_loopback(self.host) else []
         hosts = [f"[{host}]" if ":" in host else host for host in (*own, "127.0.0.1", "localhost")]
         local = [_origin(f"http://{host}:{self.port}") for host in hosts]
         return [self.public_url, *local] if self.public_url else local

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import secrets
 import sqlite3
 import ssl
@@ -15,7 +16,7 @@ from onceward_adapters.interface import BadAdapter
 from onceward_adapters.webhooks import WebhookKey
 from onceward_services.dashboard.alerts.outbox import Outbox
 from onceward_services.dashboard.projections.index import Index
-from onceward_services.home import Home, SetupError
+from onceward_services.home import Home, SetupError, key_variable
 from onceward_services.logs import log
 from onceward_services.stack.files import write_private
 
@@ -26,11 +27,13 @@ IDLE_SECONDS = 0.25
 def webhook_key(home: Home) -> WebhookKey:
     """Made on first use."""
     file = home.key_file("webhook")
-    if not file.exists():
+    if not home.has_secret("webhook"):
         write_private(file, f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}\n")
     try:
-        return WebhookKey(file.read_text("utf-8-sig", errors="replace").strip())
+        return WebhookKey(home.secret("webhook"))
     except BadAdapter:
+        if (variable := key_variable("webhook")) in os.environ:
+            raise SetupError(f"{variable} must hold 24 or more bytes in base64.") from None
         raise SetupError(
             f"{file} must hold 24 or more bytes in base64. Delete it to have a new one made."
         ) from None

@@ -34,6 +34,7 @@ def freshness(db: Db, now: float) -> Json:
     return {
         "current_at": current_at,
         "is_stale": current_at is None or now - current_at > STALE_SECONDS,
+        "is_skipping": any(row["unpinned_after"] == row["head"] for row in streams),
         "behind": sum(max(0, row["end_offset"] - row["next_offset"]) for row in streams),
         "events": sum(row["events"] for row in streams),
         "alarms": [

@@ -140,17 +140,26 @@ class Projector:
 
     def _apply(self, messages: Sequence[Any]) -> None:
         events, skipped = [], []
+        heads: dict[int, int] = {}
+        unpinned_after: dict[int, int] = {}
         for message in messages:
             stream = self._streams[message.tp]
             self._offsets[stream] = message.offset + 1
             signed = self._verify(stream, message.value or b"", message.offset)
             if isinstance(signed, Junk):
                 skipped.append(signed)
+                if signed.code == "forged" and signed.reason.endswith("isn't pinned."):
+                    unpinned_after[stream] = heads.get(stream, 0)
             else:
                 events.append((signed.event, signed.hash))
+                heads[stream] = max(heads.get(stream, 0), signed.event.number)
         if skipped:  # no alarm, as anyone may leave junk, but it may be a key that isn't pinned yet
             log.warning("skipped records", count=len(skipped), first=str(skipped[0]))
         with self._db:
+            self._db.executemany(
+                "UPDATE streams SET unpinned_after = max(head, ?2) WHERE stream = ?1",
+                unpinned_after.items(),
+            )
             fold(self._db, events)
             self._save_progress()
         self._moved_at = time.monotonic()

@@ -12,7 +12,8 @@ CREATE TABLE streams (
     next_offset INTEGER NOT NULL DEFAULT 0,
     end_offset INTEGER NOT NULL DEFAULT 0,
     head INTEGER NOT NULL DEFAULT 0,   -- the highest number seen
-    events INTEGER NOT NULL DEFAULT 0  -- fewer than `head` means a gap
+    events INTEGER NOT NULL DEFAULT 0, -- fewer than `head` means a gap
+    unpinned_after INTEGER             -- `head` when a record from an unpinned key was last skipped
 );
 
 -- One row for each event that was counted, which is what keeps a repeat from counting.

@@ -62,7 +62,7 @@ function button(selector, words, question, label) {
 
 export function freezeButton({ may, domains, freshness }) {
   // Stale figures may have missed a restore, and must not take the button away.
-  const open = domains.filter((domain) => !domain.frozen || freshness.is_stale);
+  const open = domains.filter((domain) => !domain.frozen || freshness.is_stale || freshness.is_skipping);
   if (!may.includes("freeze") || !open.length) return null;
   const named = open.filter(({ name }) => name !== "*").map(({ name }) => [name, `Only ${name}`]);
   return button(".danger", [icon("freeze"), "Freeze"], () => ({

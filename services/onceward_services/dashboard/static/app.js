@@ -46,6 +46,7 @@ function navigation(current, status) {
 function showFrame({ name, query, status, data, opened }, failure) {
   const view = VIEWS[name];
   const isStale = failure || status.freshness.is_stale;
+  const doubt = isStale ? "Stale" : status.freshness.is_skipping && "May be stale";
   const isFrozen = status.domains.some((domain) => domain.frozen);
   const leave = () => logOut().then(showLogin, (problem) => toast(problem.message));
   document.title = `${isFrozen ? "Frozen · " : ""}${view.title} · Onceward`;
@@ -55,7 +56,7 @@ function showFrame({ name, query, status, data, opened }, failure) {
     h("main.page",
       h("header.top",
         h("h1", view.title),
-        h(`span.pulse.${isStale ? "stale" : "live"}`, isStale ? "Stale" : "Live"),
+        h(`span.pulse.${doubt ? "stale" : "live"}`, doubt || "Live"),
         !status.may.length && h("span.pill", { title: "This dashboard holds no operator's key." }, "Read-only"),
         h("div.buttons",
           freezeButton(status),

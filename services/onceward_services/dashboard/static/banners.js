@@ -29,11 +29,18 @@ function staleBanner({ current_at, is_stale, behind }, failure) {
   return banner("stale", "caution", title, `${age} ${failure?.message ?? backlog}`);
 }
 
+function skippingBanner({ is_skipping }) {
+  if (!is_skipping) return null;
+  return banner("skipping", "caution", "These figures may be stale.",
+    "A stream's latest records were skipped, as their key isn't pinned. If the ledger has a new key, pin it under [[trust.ledger]] and restart the dashboard.");
+}
+
 export function banners(status, failure) {
   return h("div.banners",
     status.freshness.alarms.map((alarm) => banner(alarm, "alarm", "The record is damaged.", `${alarm} Run onceward audit.`)),
     frozenBanner(status),
     staleBanner(status.freshness, failure),
+    skippingBanner(status.freshness),
     status.breakers.map(({ adapter, detail }) => banner(adapter, "caution", `The breaker of ${adapter} has tripped.`, detail)),
     status.troubles.map((trouble) => banner(trouble, "caution", "Needs attention.", trouble)));
 }

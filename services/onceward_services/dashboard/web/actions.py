@@ -8,7 +8,6 @@ from pydantic import Field, RootModel
 from onceward import control
 from onceward.connection import Connection
 from onceward.errors import Refused
-from onceward.key_file import read_key
 from onceward.operator import AsyncOperator
 from onceward.reader import ANSWER_SECONDS
 from onceward_schemas.codes import Code, Invalid, Refusal
@@ -19,7 +18,7 @@ from onceward_schemas.proofs import key_prover
 from onceward_schemas.trust import find
 from onceward_services.dashboard.projections import operations
 from onceward_services.dashboard.projections.index import Index
-from onceward_services.home import Home, SetupError
+from onceward_services.home import Home
 
 
 class Suspend(StopAllowance):
@@ -112,8 +111,4 @@ class Actions:
 
 
 def _key(home: Home, name: str) -> SigningKey | None:
-    file = home.key_file(name)
-    try:
-        return read_key(file) if file.exists() else None
-    except Invalid as error:
-        raise SetupError(str(error)) from None
+    return home.signing_key(name) if home.has_secret(name) else None
