@@ -6,14 +6,16 @@ from typing import Any, Literal, Unpack
 
 from onceward import control
 from onceward.allowance_terms import TermsChange, changed_terms, read_amount
+from onceward.deployment import Deployment
 from onceward.errors import NoAnswer, Refused
 from onceward.reader import AsyncReader, Target
 from onceward_schemas.allowances import Allowance, Period
-from onceward_schemas.codes import Code, Invalid
+from onceward_schemas.codes import Code, Invalid, Refusal
 from onceward_schemas.commands import Decide, Resolve
 from onceward_schemas.control import (
     EVERY_DOMAIN,
     Grant,
+    ListAllowances,
     ListDomains,
     Restore,
     Resume,
@@ -21,11 +23,23 @@ from onceward_schemas.control import (
     SetAllowance,
     StopAllowance,
 )
+from onceward_schemas.keys import new_id
 from onceward_schemas.model import explained
 from onceward_schemas.money import Amount
 from onceward_schemas.operations import OperationRecord
 from onceward_schemas.replies import ControlReply
 from onceward_schemas.wording import listed, shown
+
+
+class UnansweredGrant(NoAnswer):
+    """The grant may have applied, or may yet. Asking again is safe only under this `id`."""
+
+    def __init__(self, deployment: Deployment, id: str) -> None:
+        super().__init__(deployment)
+        self.id = id
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} The grant may have applied, so repeat it with id={self.id!r}."
 
 
 class AsyncOperator(AsyncReader):
@@ -77,7 +91,14 @@ class AsyncOperator(AsyncReader):
         return await self._stop("revoke_allowance", target, reason)
 
     async def resume(self, target: Target, *, reason: str = "") -> ControlReply:
+        """Lift a suspension. If there is none, nothing changes and the reply has no `number`."""
         seen = await self.allowance(target)
+        # A name that nobody has goes on to the ledger, which refuses it.
+        if seen.status == "active" and (
+            seen.version or await anext(self.capabilities(seen.allowance_id), None)
+        ):
+            found = await self._send(ListAllowances(allowance_id=seen.allowance_id))
+            return found.but(allowances=(seen,))
         with explained():
             change = Resume(allowance_id=seen.allowance_id, replaces=seen.version, reason=reason)
         return await self._send(change)
@@ -101,10 +122,13 @@ class AsyncOperator(AsyncReader):
         period: Period | None = None,
         *,
         reason: str = "",
+        id: str | None = None,
     ) -> ControlReply:
         """Add to the current window of a limit. With one limit, `period` may be left out.
 
-        Each call adds again. After `NoAnswer`, read the `allowance` before you repeat it.
+        One `id` never grants twice: once it is used, a call gets the first answer or is refused
+        with `capability_operation_replay`. With none, each call adds again, and the `NoAnswer`
+        of a grant that was sent has the `id` to repeat it under.
         """
         seen = await self.allowance(target)
         limits = seen.terms.limits
@@ -113,22 +137,39 @@ class AsyncOperator(AsyncReader):
         if period not in limits or period is None:
             advice = f"Name one of its limits: {listed(limits)}." if limits else "It has none."
             raise Invalid(Code.INVALID_AMOUNT, f"A grant adds to an allowance's limit. {advice}")
+        added = read_amount(amount, limits[period], self._counts)
+        if not added.amount:
+            raise Invalid(Code.INVALID_AMOUNT, "A grant must be more than zero.")
         with explained():
             change = Grant(
                 allowance_id=seen.allowance_id,
                 replaces=seen.version,
                 period=period,
                 window_start=seen.window(period, datetime.now(UTC)).start.astimezone(UTC),
-                amount=read_amount(amount, limits[period], self._counts),
+                amount=added,
                 reason=reason,
             )
-        return await self._send(change)
+        id = new_id("ctl") if id is None else id
+        try:
+            return await self._send(change, id)
+        except NoAnswer:
+            raise UnansweredGrant(self._connection.deployment, id) from None
+        except Refused as error:
+            if error.code != Code.CAPABILITY_OPERATION_REPLAY:
+                raise
+            # A refusal uses an id up too, so this doesn't show that the first try granted.
+            used = (
+                f"The id {shown(id)} was used already, so this added nothing. "
+                "`onceward allowance show` has what was granted."
+            )
+            raise Refused(Refusal(error.code, used)) from None
 
     async def approve(self, operation: OperationRecord, note: str = "") -> OperationRecord:
         """Sign this operation's action digest. The answer shows whether it was still waiting."""
         return await self._decide("approve", operation, note)
 
     async def deny(self, operation: OperationRecord, note: str = "") -> OperationRecord:
+        """Until the operation enters, this also takes back an approval."""
         return await self._decide("deny", operation, note)
 
     async def resolve(

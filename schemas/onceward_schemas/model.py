@@ -82,7 +82,8 @@ def explain(error: ValidationError) -> Invalid:
     path = ".".join(map(str, fault["loc"]))
     is_mode = path.endswith("revocation_mode")
     code = Code.CAPABILITY_REVOCATION_MODE_INVALID if is_mode else Code.MALFORMED
-    return Invalid(code, as_text(f"{path}: {fault['msg']}" if path else fault["msg"]))
+    words = fault["msg"].removeprefix("Value error, ")
+    return Invalid(code, as_text(f"{path}: {words}" if path else words))
 
 
 @contextmanager

@@ -9,9 +9,11 @@ import pytest
 import tomlkit
 from rich.cells import cell_len
 
-from onceward import Invalid, NoAnswer
+from onceward import CapabilityFile, Invalid, NoAnswer, Refused, control
 from onceward.blocking_operator import Operator
+from onceward_schemas.allowances import AllowanceTerms
 from onceward_schemas.keys import new_secret
+from onceward_schemas.model import explained
 from onceward_services.cli.action_view import action_lines
 from onceward_services.cli.allowances import grant
 from onceward_services.cli.listing import show_rows
@@ -110,16 +112,82 @@ async def test_a_mistyped_id_or_team_has_no_allowance_to_show(system, operator, 
     assert "5.00 USD left" in (await onceward("allowance", "show", "team:planned")).out
 
 
-def test_a_grant_that_got_no_answer_is_not_called_safe_to_repeat(system, monkeypatch):
-    def lost(*_, **__):
-        raise NoAnswer(system.home.deployment())
+async def test_a_grant_whose_answer_was_lost_names_an_id_that_adds_nothing_more(
+    system, operator, onceward, monkeypatch
+):
+    async def lose_the_answer(connection, command, wait):
+        reply = await send(connection, command, wait)
+        if command.body.kind == "grant":
+            raise NoAnswer(connection.deployment)
+        return reply
 
-    monkeypatch.setenv("ONCEWARD_HOME", str(system.home.path))
-    monkeypatch.setattr(Operator, "grant", lost)
+    send = control.send
+    await operator.set_allowance("team:fair", monthly="100 USD")
+    with monkeypatch.context() as patch:
+        patch.setenv("ONCEWARD_HOME", str(system.home.path))
+        patch.setattr(control, "send", lose_the_answer)
+        with pytest.raises(Failure) as failure:
+            await asyncio.to_thread(grant, "team:fair", "25")
+        with pytest.raises(NoAnswer, match="id='ctl_") as lost:
+            await operator.grant("team:fair", "5")
 
-    with pytest.raises(Failure, match="a second would add again") as failure:
-        grant("office", "25")
+    id = str(failure.value).partition("--id ")[2].partition(",")[0]
+    again = await onceward("allowance", "grant", "team:fair", "25", "--id", id, status=1)
+    with pytest.raises(Refused, match="used already"):
+        await operator.grant("team:fair", "5", id=lost.value.id)
+    with pytest.raises(Invalid, match="more than zero"):
+        await operator.grant("team:fair", "0")
+
     assert failure.value.status == 4
+    assert "used already" in again.err
+    assert (await operator.allowance("team:fair")).windows["month"].granted == 3000
+
+
+async def test_resuming_what_isnt_suspended_says_so(system, operator, onceward):
+    await system.issue(name="awake")
+
+    assert "awake wasn't suspended" in (await onceward("resume", "awake")).out
+    assert (await operator.allowance("awake")).version == 0
+    with pytest.raises(Refused, match="No capability has"):
+        await operator.resume("team:nobody")
+
+
+async def test_keys_in_variables_take_back_an_approval_and_freeze(
+    system, operator, approver, onceward, tmp_path, monkeypatch
+):
+    budget = await system.issue(team="hasty")
+    await operator.set_allowance("hasty", approve_over="1")
+    await budget.hold(PAYMENT, payment(), id="regretted")
+    [view] = [view async for view in approver.approvals("hasty")]
+    await approver.approve(view.operation)
+    (tmp_path / "onceward.toml").write_text(system.home.settings_file.read_text())
+
+    monkeypatch.setenv("ONCEWARD_KEY_APPROVER", system.home.secret("approver"))
+    alone = await onceward("deny", "regretted", home=tmp_path, status=1)
+    monkeypatch.setenv("ONCEWARD_KEY_OPERATOR", system.home.secret("operator"))
+    await onceward("deny", "regretted", home=tmp_path)
+
+    assert "needs an operator's key" in alone.err
+    assert (await budget.operation("regretted")).code == "approval_denied"
+    assert "Froze everything" in (await onceward("freeze", home=tmp_path)).out
+
+
+async def test_a_capability_file_is_private_and_never_created_over_another(system, tmp_path):
+    one, other, path = (await system.issue()).file, (await system.issue()).file, tmp_path / "a.json"
+
+    one.create(path)
+    with pytest.raises(Invalid, match="File exists"):
+        other.create(path)
+    assert CapabilityFile.read(path) == one
+    other.replace(path)
+
+    assert CapabilityFile.read(path) == other
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600]
+
+
+def test_a_validators_words_come_without_pydantics_prefix():
+    with pytest.raises(Invalid, match=r"^time_zone: (?!Value error)"), explained():
+        AllowanceTerms(time_zone="Mars/Olympus")
 
 
 async def test_an_allowance_is_set_shown_granted_and_revoked(system, onceward):

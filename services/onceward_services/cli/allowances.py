@@ -1,6 +1,7 @@
 """Limits by the day, week or month, for an agent or a team."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -106,7 +107,7 @@ def show(
 
 @allowance.command(
     epilog=examples(
-        'onceward allowance grant purchasing "250 USD"',
+        'onceward allowance grant purchasing "250 USD" --id ticket-4411',
         'onceward allowance grant purchasing "1000 USD" --period month --reason "trade fair"',
     )
 )
@@ -117,24 +118,29 @@ def grant(
         Literal["day", "week", "month"] | None,
         typer.Option(help="Which limit, if there are several."),
     ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="One id never grants twice.")
+    ] = None,
     reason: ReasonOption = "",
     key: KeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add to this day's, week's or month's limit. It refunds nothing.
 
-    Each run adds the amount again.
+    Without --id, each run adds the amount again.
     """
     from onceward import NoAnswer
+    from onceward_schemas.keys import new_id
 
+    id = new_id("ctl") if id is None else id
     with operating.operator(key) as operator:
         try:
-            reply = operator.grant(operating.target(target), amount, period, reason=reason)
+            reply = operator.grant(operating.target(target), amount, period, reason=reason, id=id)
         except NoAnswer:
             raise output.Failure(
                 Code.NO_ANSWER,
-                "The ledger didn't answer. The grant may have applied, or may within ten minutes, "
-                "and a second would add again. See `onceward allowance show` before you repeat it.",
+                "The ledger didn't answer. The grant may have applied, or may within ten minutes. "
+                f"Repeat it with --id {shlex.quote(id)}, which can't grant twice.",
                 output.Status.UNKNOWN,
             ) from None
     _show_one(reply.allowances[0], target, as_json=as_json)

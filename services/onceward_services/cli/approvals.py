@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -29,7 +30,7 @@ def approvals(
     target: NameArgument = None, key: KeyOption = None, as_json: JsonOption = False
 ) -> None:
     """List the spends that wait for a person, each with its whole action."""
-    role = "approver" if operating.home().key_file("approver").exists() else "operator"
+    role = "approver" if operating.home().has_secret("approver") else "operator"
     with operating.operator(key, role) as operator:
         waiting = list(operator.approvals(operating.optional_target(target)))[::-1]
     if as_json:
@@ -91,13 +92,27 @@ def deny(
     key: KeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Refuse a spend that waits for approval, and release its amount."""
+    """Refuse a spend that waits for approval, and release its amount.
+
+    Until the spend enters, this also takes back an approval. Finding one that is approved needs
+    the home's operator key.
+    """
     with operating.operator(key, "approver") as operator:
-        view = _waiting(operator, operation_id, capability, None)
+        waiting = list(operator.approvals(operating.optional_target(capability), operation_id))
+        approved = _approved(operation_id, capability)
+        # One that was approved between the two questions is in both answers.
+        found = {view.operation.key: view for view in (*waiting, *(approved or ()))}
+        if_none = f"No operation {operation_id} waits for approval" + (
+            ". To take back an approval, this home needs an operator's key that may read."
+            if approved is None
+            else ", or is approved and has yet to enter."
+        )
+        view = operating.one_operation(list(found.values()), capability, if_none)
         record = operator.deny(view.operation, note)
     if record.state != "not_entered":
         raise Failure(
-            Code.CAPABILITY_OPERATION_REPLAY, f"Too late: {record.approver} has approved it."
+            Code.CAPABILITY_OPERATION_REPLAY,
+            f"Too late: {record.approver} approved it, and it has entered.",
         )
     message = f"Denied. {record.amount} is released, and nothing was sent."
     _finish(view.but(operation=record), message, as_json=as_json)
@@ -170,6 +185,19 @@ def _waiting(
         capability,
         f"No operation {operation_id} waits for approval. It may have been decided, or have ended.",
     )
+
+
+def _approved(operation_id: str, capability: str | None) -> list["OperationView"] | None:
+    """Those that have yet to enter. None unless the home's operator key may read."""
+    from onceward import Refused
+    from onceward_services.home import SetupError
+
+    with suppress(Refused, SetupError), operating.operator(None) as reader:
+        reserved = reader.operations(
+            operating.optional_target(capability), operation_id=operation_id, state="reserved"
+        )
+        return [view for view in reserved if view.operation.approver]
+    return None
 
 
 def _show_request(view: "OperationView") -> None:

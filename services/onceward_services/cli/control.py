@@ -52,7 +52,6 @@ def freeze(
     import asyncio
 
     from onceward import CapabilityFile, control
-    from onceward.key_file import read_key
     from onceward_schemas.proofs import key_prover
     from onceward_services.cli import freezing
 
@@ -66,10 +65,7 @@ def freeze(
             control.detector_freeze(file, domains or (), reason, id),
         )
     else:
-        deployment, prove = (
-            home.deployment(),
-            key_prover(read_key(key or home.key_file("operator"))),
-        )
+        deployment, prove = home.deployment(), key_prover(operating.signing_key(key))
         change = control.freezing(domains or (), reason)
         command = control.sign(change, deployment.state_domain, prove, id)
     reply, is_direct = asyncio.run(freezing.commit(command, deployment, home))
@@ -187,7 +183,7 @@ def resume(
         reply = operator.resume(operating.target(target), reason=reason)
         [allowance] = reply.allowances
         stopped = [view for view in operator.capabilities(allowance.allowance_id) if view.stopped]
-    message = f"Resumed {target}."
+    message = f"{target} wasn't suspended." if reply.number is None else f"Resumed {target}."
     for view in stopped[:5]:
         assert view.stopped
         output.say(f"{view.name} still can't spend. {view.stopped.message}", "yellow")

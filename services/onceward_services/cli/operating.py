@@ -12,6 +12,7 @@ from onceward_services.cli.listing import show_rows
 if TYPE_CHECKING:
     from onceward.blocking_operator import Operator
     from onceward.reader import Target
+    from onceward_schemas.keys import SigningKey
     from onceward_schemas.replies import ControlReply, OperationView
     from onceward_services.home import Home
 
@@ -49,12 +50,17 @@ def home() -> "Home":
     return Home.from_environment()
 
 
-def operator(key: Path | None, role: str = "operator") -> "Operator":
-    from onceward.blocking_operator import Operator
+def signing_key(key: Path | None, role: str = "operator") -> "SigningKey":
+    """The one that `--key` names, or else the home's."""
     from onceward.key_file import read_key
 
-    here = home()
-    return Operator(here.deployment(), read_key(key or here.key_file(role)))
+    return read_key(key) if key else home().signing_key(role)
+
+
+def operator(key: Path | None, role: str = "operator") -> "Operator":
+    from onceward.blocking_operator import Operator
+
+    return Operator(home().deployment(), signing_key(key, role))
 
 
 def target(text: str) -> "Target":
