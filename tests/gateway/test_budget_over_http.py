@@ -9,14 +9,13 @@ import pytest_asyncio
 
 from onceward import AsyncBudget, Budget, Invalid, NoAnswer, Refused, gateway_link
 from onceward.token_file import spell_token
-from onceward_schemas.keys import new_secret
 from onceward_services.gateway.tokens import TokenStore, id_of
 from onceward_services.stack.ports import free_ports
 from tests.gateway.helpers import token_for
 from tests.support.provider import Drop, Reply
 from tests.support.system import PAYMENT, payment
 
-STRANGE_TOKEN = spell_token("cap_1", new_secret())
+STRANGE_TOKEN = spell_token("cap_1", "A" * 43)
 
 
 @pytest_asyncio.fixture
