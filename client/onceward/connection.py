@@ -147,15 +147,18 @@ class Connection:
     ) -> Iterator[None]:
         loop = asyncio.get_running_loop()
 
-        def send(pause: float) -> None:
-            # While our other commands are being answered, this one is more likely queued than lost.
-            is_moving = loop.time() - self._heard_at.get(to, -math.inf) < FIRST_RESEND_SECONDS
-            if pause in (FIRST_RESEND_SECONDS, LONGEST_RESEND_SECONDS) or not is_moving:
-                self._outbox.post(to, data, key)
-            longer = min(2 * pause, LONGEST_RESEND_SECONDS)
-            waiter.resend = loop.call_later(pause, send, longer)
+        def send_later(pause: float, posted: asyncio.Future[bool]) -> None:
+            waiter.resend = loop.call_later(pause, resend, pause, posted)
 
-        send(FIRST_RESEND_SECONDS)
+        def resend(pause: float, posted: asyncio.Future[bool]) -> None:
+            # If Kafka took it and our other commands are being answered, it is probably queued.
+            is_moving = loop.time() - self._heard_at.get(to, -math.inf) < FIRST_RESEND_SECONDS
+            is_queued = is_moving and posted.done() and posted.result()
+            if not is_queued or pause > FIRST_RESEND_SECONDS:
+                posted = self._outbox.post(to, data, key)
+            send_later(min(2 * pause, LONGEST_RESEND_SECONDS), posted)
+
+        send_later(FIRST_RESEND_SECONDS, self._outbox.post(to, data, key))
         try:
             yield
         finally:

@@ -94,9 +94,7 @@ class AsyncOperator(AsyncReader):
         """Lift a suspension. If there is none, nothing changes and the reply has no `number`."""
         seen = await self.allowance(target)
         # A name that nobody has goes on to the ledger, which refuses it.
-        if seen.status == "active" and (
-            seen.version or await anext(self.capabilities(seen.allowance_id), None)
-        ):
+        if seen.status == "active" and (seen.version or await self._has_members(seen)):
             found = await self._send(ListAllowances(allowance_id=seen.allowance_id))
             return found.but(allowances=(seen,))
         with explained():
@@ -222,6 +220,9 @@ class AsyncOperator(AsyncReader):
         if reply is None or reply.operation is None:
             raise NoAnswer(self._connection.deployment)
         return reply.operation
+
+    async def _has_members(self, allowance: Allowance) -> bool:
+        return await anext(self.capabilities(allowance.allowance_id), None) is not None
 
     async def _unit_of(self, allowance: Allowance) -> Amount | None:
         """An amount in the unit of all that the allowance gates. Any other would stop them."""

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import uvloop
 
 from onceward import Connection
+from onceward_ledger.store.database import Database
 from onceward_services.bench import nothing
 from onceward_services.bench.baseline import Baseline
 from onceward_services.bench.comparison import SPREAD, Comparison, Figures
@@ -21,6 +22,7 @@ from onceward_services.lifecycle import alongside
 from onceward_services.stack import Stack, throwaway_stack
 
 ADDED_MS = 2
+SYNC_MS = 1
 LOADS = (10, 25, 50, 75, 90)
 
 
@@ -57,9 +59,12 @@ async def _run(stack: Stack, plan: Plan, say: Callable[[str], None]) -> Figures:
                 figures = await _compare(comparison, usage)
                 peak = figures["hot"]["onceward"]
                 loads = [await comparison.under_load(peak, percent) for percent in LOADS]
+            once = Comparison(product, baseline, plan.seconds, 1, say)
+            say(f"Adding {SYNC_MS} ms to each sync of Postgres")
+            async with _slower_disk(home.database()):
+                slow = await once.throughput(1, usage)
             say(f"Adding {ADDED_MS} ms to each trip to Postgres")
             async with _far_from_postgres(stack, baseline):
-                once = Comparison(product, baseline, plan.seconds, 1, say)
                 far = await _compare(once, Usage(stack))
 
     half = loads[LOADS.index(50)]
@@ -68,6 +73,11 @@ async def _run(stack: Stack, plan: Plan, say: Callable[[str], None]) -> Figures:
         "load": loads,
         "peak_memory_mb": usage.peak_mb,
         "distant": far | {"added_ms": ADDED_MS},
+        "slow_sync": {
+            "hot": slow,
+            "hot_ratio": slow["onceward"] / slow["baseline"],
+            "added_ms": SYNC_MS,
+        },
         "cores": os.cpu_count(),
     }
 
@@ -80,6 +90,21 @@ async def _compare(comparison: Comparison, usage: Usage) -> Figures:
     }
     ratios = {f"{name}_ratio": side["onceward"] / side["baseline"] for name, side in sides.items()}
     return ratios | sides
+
+
+@asynccontextmanager
+async def _slower_disk(database: Database) -> AsyncIterator[None]:
+    """Postgres pauses before each sync of its log, as it would for a network disk or a standby."""
+
+    async def delay(microseconds: int) -> None:
+        async with database.connect() as connection:
+            await connection.execute("ALTER SYSTEM SET commit_siblings = 0")
+            await connection.execute(f"ALTER SYSTEM SET commit_delay = {microseconds}")
+            await connection.execute("SELECT pg_reload_conf()")
+
+    await delay(1000 * SYNC_MS)
+    yield
+    await delay(0)
 
 
 @asynccontextmanager

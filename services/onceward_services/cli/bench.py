@@ -45,9 +45,10 @@ def bench(
 
 
 def _show_comparison(figures: dict[str, Any]) -> None:
-    distant = figures["distant"]
+    distant, slow = figures["distant"], figures["slow_sync"]
     _show_sides("", figures)
     _show_sides(f"With {distant['added_ms']} ms more to Postgres", distant)
+    _show_sides(f"With {slow['added_ms']} ms more to sync Postgres", slow)
     _table(
         ["Load", "operations/s", "median ms", "p99 ms"],
         [[f"{at['percent']}%", at["rate"], at["p50_ms"], at["p99_ms"]] for at in figures["load"]],
@@ -70,6 +71,7 @@ def _show_sides(title: str, figures: dict[str, Any]) -> None:
         [
             [what, figures[name]["onceward"], figures[name]["baseline"], figures[f"{name}_ratio"]]
             for name, what in rows.items()
+            if name in figures
         ],
     )
 
