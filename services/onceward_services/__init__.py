@@ -1,1 +1,1 @@
-"""What runs: the writer, the worker, the local stack and the command line."""
+"""What runs: the services, the local stack, and the command line with its tools."""

@@ -102,7 +102,11 @@ async def test_a_contradicted_finding_and_a_tripped_breaker_alert(system, receiv
     assert named.items() <= contradicted["data"].items()
     assert tripped["data"]["adapter"] == "http"
     assert len((await api.caught_up())["breakers"]) == 1
-    await budget.spend(PAYMENT, payment(), wait=60)
+
+    async def the_pause_is_over():
+        return (await budget.spend(PAYMENT, payment())).state == "executed"
+
+    await eventually(the_pause_is_over)
     await eventually(lambda: receiver.alerts("breaker.closed"))
     assert (await api.caught_up())["breakers"] == []
 

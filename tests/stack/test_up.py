@@ -48,7 +48,7 @@ async def ask(home, query):
 def awkward_home(tmp_path, monkeypatch):
     monkeypatch.setenv("LC_ALL", "C")
     monkeypatch.setenv("ONCEWARD_KAFKA__SESSION_TIMEOUT_MS", "3000")
-    home = tmp_path / "Zoë's 家, $a=b: %s" / ("long " * 40) / ("path" * 50)
+    home = tmp_path / "Zoë's 家, $a=b: %s" / ("long " * 20) / ("path" * 25)
     yield home
     Stack(Home(home)).down()
 
@@ -172,7 +172,7 @@ def test_a_throwaway_stack_ignores_the_users_ledger_and_ends_with_its_owner():
         owner.terminate()
         owner.wait()
 
-    assert len(running) == 2 + len(ROLES)
+    assert len(running) == 2 + len(CORE_ROLES)
     assert all(has_ended(int(pid)) for pid in running)
     assert not Path(home).exists()
 

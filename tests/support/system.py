@@ -94,7 +94,9 @@ class System:
     def requests_for(self, action):
         """The provider's requests for this payment's invoice."""
         invoice = action["payment_instruction_id"]
-        return [r for r in self.provider.requests if r.json()["payment_instruction_id"] == invoice]
+        return [
+            r for r in self.provider.requests if r.json().get("payment_instruction_id") == invoice
+        ]
 
 
 async def _start(cleanup, make_home, *, http=None, **settings):

@@ -18,7 +18,7 @@ def offer_when_ready(books: Books, operation: Operation) -> None:
         return
     assert operation.deadline
     again = books.now + books.policy.limits.pause(operation.repeats, LONGEST_OFFER_PAUSE)
-    # It lapses once the next is out. A worker that is far behind then skips to offers that can
+    # It lapses soon after the next. A worker that is far behind then skips to offers that can
     # still enter, rather than forever reaching each just as its deadline does.
     expires_at = min(again + OFFER_OVERLAP, operation.deadline)
     _offer(books, operation, "enter", expires_at, min(again, operation.deadline))
